@@ -1,0 +1,1 @@
+//! Host readings, and converging on assignments.

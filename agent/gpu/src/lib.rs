@@ -1,0 +1,1 @@
+//! GPU readings through NVML, and the simulated GPU.

@@ -1,0 +1,16 @@
+//! berth's domain: what users ask for, what the cluster has agreed on, and what members tell each
+//! other. Nothing here does I/O or reads a clock.
+
+pub mod access;
+pub mod api;
+pub mod assignment;
+pub mod command;
+pub mod hardware;
+pub mod ids;
+mod json_inside;
+pub mod limits;
+pub mod report;
+pub mod routes;
+pub mod spec;
+pub mod state;
+pub mod units;

@@ -1,0 +1,30 @@
+//! Bounds and timings that more than one component relies on.
+
+use std::time::Duration;
+
+pub const MAX_NAME_BYTES: usize = 63;
+pub const MAX_SPEC_FILE_BYTES: usize = 1 << 20;
+pub const MAX_SPECS_PER_FILE: usize = 1000;
+/// Command, arguments and environment together. Every replica's assignment carries them.
+pub const MAX_COMMAND_BYTES: usize = 64 << 10;
+pub const MAX_REPLICAS_PER_DEPLOYMENT: u32 = 1000;
+/// Half of the default port range, and few enough that an assignment set fits in one frame.
+pub const MAX_REPLICAS_PER_HOST: usize = 500;
+pub const MAX_GPUS_PER_HOST: u32 = 64;
+/// Below the number of streams that one gateway may open to a supervisor.
+pub const MAX_CONCURRENCY_LIMIT: u32 = 8192;
+pub const MAX_SCHEDULERS: usize = 5;
+/// Bounds the samples that each scheduler keeps for a deployment.
+pub const MAX_INTERVALS_PER_WINDOW: u32 = 10_000;
+pub const MAX_LOG_TAIL_LINES: u32 = 10_000;
+/// The most that one replica returns for one `berth logs` call.
+pub const MAX_LOG_TAIL_BYTES: usize = 512 << 10;
+
+/// How often agents and gateways report when nothing changes.
+pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A host that is silent for this long gets no new replicas, and its readings are unknown.
+pub const SUSPECT_AFTER: Duration = Duration::from_secs(5);
+/// How long a stopping replica may take to finish its requests.
+pub const DRAIN_DEADLINE: Duration = Duration::from_secs(600);
+/// A deploy fails once a replica has exited this often without becoming ready.
+pub const FAILED_STARTS_PER_DEPLOY: u32 = 3;

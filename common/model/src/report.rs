@@ -1,0 +1,99 @@
+//! What agents and gateways tell every scheduler. None of it enters the Raft log as it is.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{DeviceId, Inventory};
+use crate::ids::{ReplicaId, Stamp};
+use crate::units::{Load, Memory};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostReport {
+    pub inventory: Inventory,
+    /// The assignments that the agent is acting on.
+    pub stamp: Stamp,
+    pub usage: HostUse,
+    /// Every replica that is assigned here or still has a process here.
+    pub replicas: BTreeMap<ReplicaId, ReplicaReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostUse {
+    pub cpu: Option<Load>,
+    pub memory: Option<Memory>,
+    pub devices: BTreeMap<DeviceId, DeviceUse>,
+    /// Trouble with the driver as a whole. A host without one has none.
+    pub driver_fault: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceUse {
+    pub duty: Option<Load>,
+    pub memory: Option<Memory>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaReport {
+    pub life: Life,
+    pub usage: ReplicaUse,
+}
+
+/// How a replica's model server is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    pub condition: Condition,
+    /// The supervisor's port.
+    pub port: Option<u16>,
+    /// The model server's.
+    pub pid: Option<u32>,
+    pub restarts: u32,
+    /// Kept until the server is next ready.
+    pub last_failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// The agent has not launched it, for the reason given.
+    Waiting(String),
+    #[default]
+    Starting,
+    Ready,
+    /// Running, but failing its health check.
+    Unhealthy,
+    /// Exited, and waiting to be started again.
+    BackingOff,
+    /// Cannot run as specified. It is tried again, but only a person can fix the cause.
+    Broken,
+    Draining,
+}
+
+/// What went wrong, with the model server's last output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    pub log: Vec<String>,
+}
+
+impl Failure {
+    pub fn without_log(message: impl Into<String>) -> Self {
+        Self { message: message.into(), log: Vec::new() }
+    }
+}
+
+/// A ready replica's load over about the last second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplicaUse {
+    /// Of the CPU that it booked.
+    pub cpu: Option<Load>,
+    /// The mean over its devices.
+    pub gpu: Option<Load>,
+    /// `gpu` is the share of time with a request in flight, since its device has no duty cycle.
+    pub gpu_from_requests: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GatewayReport {
+    /// The routes that it is serving.
+    pub stamp: Stamp,
+}

@@ -1,0 +1,86 @@
+//! What schedulers tell gateways.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::access::{Grant, TokenHash};
+use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub splits: Vec<Split>,
+}
+
+/// One deployment's part of an endpoint's traffic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Split {
+    pub deployment: Name,
+    pub percent: u32,
+    /// No replica is coming, so a request should not wait for one.
+    pub failed: bool,
+    pub targets: Vec<Target>,
+}
+
+/// A replica that has been ready. Its supervisor knows whether it still is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub replica: ReplicaId,
+    pub host: NodeId,
+    pub address: Address,
+    pub concurrency_limit: Option<u32>,
+}
+
+/// The first update on a connection is complete. Each later one holds what has changed since the
+/// one before it, so updates from several schedulers can be merged by stamp alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouteUpdate {
+    pub stamp: Stamp,
+    pub complete: bool,
+    /// `None` removes the endpoint.
+    pub endpoints: BTreeMap<Key, Option<Route>>,
+    /// All of them, if any has changed.
+    pub tokens: Option<BTreeMap<TokenHash, Grant>>,
+}
+
+/// All that a gateway needs in order to serve.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouteTable {
+    pub stamp: Stamp,
+    pub endpoints: imbl::OrdMap<Key, Route>,
+    pub tokens: imbl::OrdMap<TokenHash, Grant>,
+}
+
+impl RouteTable {
+    /// Returns the endpoints that changed, or `None` if the update is no newer than the table.
+    pub fn merge(&mut self, mut update: RouteUpdate) -> Option<Vec<Key>> {
+        if update.stamp <= self.stamp {
+            return None;
+        }
+        self.stamp = update.stamp;
+        if let Some(tokens) = update.tokens {
+            self.tokens = tokens.into();
+        }
+        if update.complete {
+            for key in self.endpoints.keys() {
+                update.endpoints.entry(key.clone()).or_insert(None);
+            }
+        }
+        update.endpoints.retain(|key, route| self.endpoints.get(key) != route.as_ref());
+        let changed = update.endpoints.keys().cloned().collect();
+        for (key, route) in update.endpoints {
+            match route {
+                Some(route) => self.endpoints.insert(key, route),
+                None => self.endpoints.remove(&key),
+            };
+        }
+        Some(changed)
+    }
+}
+
+/// Where the schedulers are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Directory {
+    pub stamp: Stamp,
+    pub schedulers: BTreeMap<NodeId, Address>,
+}

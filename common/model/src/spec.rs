@@ -1,0 +1,294 @@
+//! What users ask for, with defaults filled in, and the rules that every API checks it against.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::hardware::{GpuType, MigProfile};
+use crate::ids::Name;
+use crate::limits::{
+    MAX_COMMAND_BYTES, MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST, MAX_INTERVALS_PER_WINDOW,
+    MAX_REPLICAS_PER_DEPLOYMENT, REPORT_INTERVAL,
+};
+use crate::units::{Cpu, Memory, count_of};
+
+/// Variables that berth gives every replica, so a spec cannot.
+pub const RESERVED_ENV: [&str; 6] = [
+    "PORT",
+    "AIP_HTTP_PORT",
+    "CUDA_VISIBLE_DEVICES",
+    "MAX_CONCURRENT_TASKS",
+    "BERTH_REPLICA",
+    "BERTH_HOST_ID",
+];
+
+/// A model, a deployment of it and an endpoint, under one name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Spec {
+    pub name: Name,
+    pub template: Template,
+    pub settings: Settings,
+}
+
+/// What to run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Model {
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// The path that answers 2xx once the server is ready. Without one, accepting connections does.
+    pub health: Option<String>,
+    /// Set under `berth dev`, to the spec file's folder.
+    pub folder: Option<String>,
+}
+
+/// All that a replica is made from. Changing any of it replaces replicas.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Template {
+    pub model: Model,
+    pub resources: Resources,
+    pub concurrency_limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Resources {
+    pub cpu: Option<Cpu>,
+    pub memory: Option<Memory>,
+    pub gpu: Option<GpuRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GpuRequest {
+    /// Any type will do if none is named.
+    pub kind: Option<GpuType>,
+    pub amount: GpuAmount,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum GpuAmount {
+    Whole(u32),
+    Mig(MigProfile),
+}
+
+impl fmt::Display for GpuRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.as_ref().map_or(String::new(), |kind| format!("{kind} "));
+        match &self.amount {
+            GpuAmount::Whole(count) => {
+                f.write_str(&count_of(*count as usize, &format!("{kind}GPU")))
+            }
+            GpuAmount::Mig(profile) => write!(f, "one {kind}{profile} partition"),
+        }
+    }
+}
+
+/// The part of a deployment that changes without restarting a replica.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Settings {
+    pub spread: Spread,
+    pub scaling: Scaling,
+    pub deploy_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            spread: Spread::default(),
+            scaling: Scaling::default(),
+            deploy_timeout: Duration::from_secs(2 * 3600),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Spread {
+    /// Even over the zones that have room.
+    #[default]
+    Zones,
+    /// Even over zones, or pending.
+    Strict,
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Scaling {
+    pub min: u32,
+    pub max: u32,
+    pub utilization: Utilization,
+}
+
+impl Default for Scaling {
+    fn default() -> Self {
+        Self { min: 1, max: 1, utilization: Utilization::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Utilization {
+    /// Target percentages, as stated. [`Self::targets`] applies the defaults.
+    pub cpu: Option<u32>,
+    pub gpu: Option<u32>,
+    pub interval: Duration,
+    pub window: Duration,
+}
+
+impl Default for Utilization {
+    fn default() -> Self {
+        Self {
+            cpu: None,
+            gpu: None,
+            interval: Duration::from_secs(15),
+            window: Duration::from_secs(300),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Cpu,
+    Gpu,
+}
+
+impl Utilization {
+    const DEFAULT_TARGET: u32 = 60;
+
+    /// The metrics in force, each with its target percentage. Naming any replaces the defaults.
+    pub fn targets(&self, has_gpu: bool) -> impl Iterator<Item = (Metric, u32)> + use<> {
+        let (cpu, gpu) = match (self.cpu, self.gpu) {
+            (None, None) => (Some(Self::DEFAULT_TARGET), has_gpu.then_some(Self::DEFAULT_TARGET)),
+            named => named,
+        };
+        [(Metric::Cpu, cpu), (Metric::Gpu, gpu)]
+            .into_iter()
+            .filter_map(|(metric, target)| Some((metric, target?)))
+    }
+}
+
+/// A broken rule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {message}", path.join("."))]
+pub struct Violation {
+    /// The keys that lead to the offending value in a spec file.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Violations(Vec<Violation>);
+
+impl Violations {
+    fn require(&mut self, holds: bool, path: &[&str], message: impl fmt::Display) {
+        if !holds {
+            let path = path.iter().map(ToString::to_string).collect();
+            self.0.push(Violation { path, message: message.to_string() });
+        }
+    }
+
+    fn require_from_one_to(&mut self, max: u32, value: Option<u32>, path: &[&str]) {
+        let holds = value.is_none_or(|value| (1..=max).contains(&value));
+        self.require(holds, path, format_args!("must be from 1 to {max}"));
+    }
+}
+
+impl Spec {
+    /// Every rule that this spec breaks.
+    pub fn violations(&self) -> Vec<Violation> {
+        let mut found = Violations::default();
+        let Template { model, resources, concurrency_limit } = &self.template;
+        model.check(&mut found);
+        found.require_from_one_to(MAX_CONCURRENCY_LIMIT, *concurrency_limit, &["concurrencyLimit"]);
+        if let Some(GpuRequest { amount: GpuAmount::Whole(count), .. }) = resources.gpu {
+            found.require_from_one_to(
+                MAX_GPUS_PER_HOST,
+                Some(count),
+                &["resources", "gpu", "count"],
+            );
+        }
+        self.settings.scaling.check(resources.gpu.is_some(), &mut found);
+        let timeout = self.settings.deploy_timeout;
+        found.require(timeout >= Duration::from_secs(1), &["deployTimeout"], "must be at least 1s");
+        found.0
+    }
+}
+
+impl Model {
+    fn check(&self, found: &mut Violations) {
+        const NUL: &str = "cannot contain a NUL character";
+        let has_program = self.command.first().is_some_and(|program| !program.is_empty());
+        found.require(has_program, &["command"], "name a program to run, like [python3, serve.py]");
+        for (key, words) in [("command", &self.command), ("args", &self.args)] {
+            found.require(!words.iter().any(|word| word.contains('\0')), &[key], NUL);
+        }
+        for (name, value) in &self.env {
+            let path = ["env", name];
+            let is_name = !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_control());
+            found.require(is_name, &path, "is not a variable name: write NAME: value");
+            found.require(!value.contains('\0'), &path, NUL);
+            let is_free = !RESERVED_ENV.contains(&name.as_str());
+            found.require(is_free, &path, "berth sets this variable for each replica: remove it");
+        }
+        let env = self.env.iter().flat_map(|(name, value)| [name, value]);
+        let words = self.command.iter().chain(&self.args).chain(env);
+        found.require(
+            words.map(|word| word.len() + 1).sum::<usize>() <= MAX_COMMAND_BYTES,
+            &["command"],
+            format_args!("command, args and env can hold {} KiB together", MAX_COMMAND_BYTES >> 10),
+        );
+        let is_url_path = |path: &String| {
+            let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
+            path.starts_with('/') && path.len() <= 1024 && path.bytes().all(plain)
+        };
+        let health_is_path = self.health.as_ref().is_none_or(is_url_path);
+        found.require(health_is_path, &["health"], "must be a URL path, like /health");
+    }
+}
+
+impl Scaling {
+    fn check(&self, has_gpu: bool, found: &mut Violations) {
+        let Self { min, max, utilization } = self;
+        if *min == 0 {
+            let message = "this version cannot scale to zero: use 1 or more";
+            found.require(false, &["scaling", "min"], message);
+        } else if min > max {
+            let message = format!("{max} is below min ({min}): raise max or lower min");
+            found.require(false, &["scaling", "max"], message);
+        } else {
+            let key = if *min > MAX_REPLICAS_PER_DEPLOYMENT { "min" } else { "max" };
+            found.require_from_one_to(MAX_REPLICAS_PER_DEPLOYMENT, Some(*max), &["scaling", key]);
+        }
+        let path = |key| ["scaling", "utilization", key];
+        let Utilization { cpu, gpu, interval, window } = *utilization;
+        found.require_from_one_to(100, cpu, &path("cpu"));
+        found.require_from_one_to(100, gpu, &path("gpu"));
+        found.require(
+            has_gpu || gpu.is_none(),
+            &path("gpu"),
+            "the replicas have no GPU: add resources.gpu or remove this target",
+        );
+        found.require(
+            (REPORT_INTERVAL..=Duration::from_secs(3600)).contains(&interval),
+            &path("interval"),
+            "must be from 1s to 1h",
+        );
+        found.require(window >= interval, &path("window"), "must be at least as long as interval");
+        found.require(
+            interval.is_zero() || window <= interval.saturating_mul(MAX_INTERVALS_PER_WINDOW),
+            &path("window"),
+            format_args!(
+                "can span {MAX_INTERVALS_PER_WINDOW} intervals: shorten it or lengthen interval"
+            ),
+        );
+    }
+}

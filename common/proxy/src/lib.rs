@@ -1,0 +1,1 @@
+//! HTTP serving and forwarding, shared by gateway and supervisor.

@@ -1,0 +1,1 @@
+//! QUIC, TLS, identity, framing and stored records.

@@ -1,0 +1,1 @@
+//! Authentication, routing and queueing of inference requests.

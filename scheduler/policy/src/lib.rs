@@ -1,0 +1,1 @@
+//! Scaling, placement and rollout decisions.

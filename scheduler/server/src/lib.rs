@@ -1,0 +1,1 @@
+//! Raft, the control loop and the native API.
