@@ -1,0 +1,225 @@
+//! Reads specs from trees, and carries on past each problem to find the next.
+
+use std::collections::BTreeMap;
+
+use berth_model::ids::Name;
+use berth_model::limits::MAX_SPECS_PER_FILE;
+use berth_model::spec::{
+    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
+    Violation,
+};
+
+use crate::problems::{Problem, Problems, key_excerpt};
+use crate::tree::{Entry, Node, Value};
+use crate::{keys, values};
+
+const INTERVAL: &str = "scaling.utilization.interval";
+const WINDOW: &str = "scaling.utilization.window";
+
+/// Fails with the problem that stops reading. Others are added to `problems`.
+pub fn specs(documents: &[Node], problems: &mut Problems) -> Result<Vec<Spec>, Problem> {
+    let is_written = |node: &&Node| !matches!(node.value, Value::Blank) && !node.is_null();
+    let roots: Vec<_> = documents.iter().filter(is_written).flat_map(Node::one_or_many).collect();
+    if roots.is_empty() {
+        return Err(Problem::new(1, "the file has no spec: write one with a name and a command"));
+    }
+    if let Some(extra) = roots.get(MAX_SPECS_PER_FILE) {
+        let message = format!("a file can hold {MAX_SPECS_PER_FILE} specs: split this one");
+        return Err(Problem::new(extra.line, message));
+    }
+    let mut names = BTreeMap::new();
+    let read = |root| Reader { root, problems, unreadable: Vec::new() }.spec(&mut names);
+    Ok(roots.into_iter().filter_map(read).collect())
+}
+
+/// Reads one spec. Values are named by their dotted paths.
+struct Reader<'a, 'p> {
+    root: &'a Node,
+    problems: &'p mut Problems,
+    /// Paths where a default stands in for a value that could not be read.
+    unreadable: Vec<&'static str>,
+}
+
+impl<'a> Reader<'a, '_> {
+    fn spec(mut self, names: &mut BTreeMap<Name, usize>) -> Option<Spec> {
+        if !matches!(self.root.value, Value::Map(_)) {
+            let message = "expected a spec: `key: value` lines, such as `name: embed`";
+            self.problems.add(Problem::new(self.root.line, message));
+            return None;
+        }
+        self.check_keys("", self.root);
+        let spec = Spec {
+            // Any name lets the rest be checked; the file is already refused.
+            name: self.name(names).unwrap_or_else(Name::default_project),
+            template: self.template(),
+            settings: self.settings(),
+        };
+        spec.violations().into_iter().for_each(|violation| self.report(violation));
+        Some(spec)
+    }
+
+    fn name(&mut self, taken: &mut BTreeMap<Name, usize>) -> Option<Name> {
+        if self.find("name").is_none() {
+            self.refuse("name", "every spec needs one, like `name: embed`");
+        }
+        let name: Name = self.value("name", values::parsed)?;
+        // A merged name is written above the spec that takes it.
+        let line = self.line_of(["name"]).max(self.root.line);
+        if let Some(other) = taken.insert(name.clone(), line) {
+            let message = format!("name: {name} is already used on line {other}: rename one");
+            self.problems.add(Problem::new(line, message));
+        }
+        Some(name)
+    }
+
+    fn template(&mut self) -> Template {
+        self.section("resources");
+        Template {
+            model: Model {
+                command: self.words("command"),
+                args: self.words("args"),
+                env: self.env(),
+                health: self.value("health", values::text).map(Into::into),
+                folder: None,
+            },
+            resources: Resources {
+                cpu: self.value("resources.cpu", values::parsed),
+                memory: self.value("resources.memory", values::parsed),
+                gpu: self.gpu(),
+            },
+            concurrency_limit: self.value("concurrencyLimit", values::count),
+        }
+    }
+
+    fn words(&mut self, path: &'static str) -> Vec<String> {
+        let items = self.value(path, values::list).unwrap_or_default();
+        items.iter().filter_map(|item| self.word(path, item.line, item)).collect()
+    }
+
+    fn env(&mut self) -> BTreeMap<String, String> {
+        let entries = self.mapping("env", "write one `NAME: value` to a line, with no dashes");
+        let variable = |Entry { key, line, node }: &Entry| {
+            Some((key.to_string(), self.word("env", *line, node)?))
+        };
+        entries.map_or(&[][..], Node::entries).iter().filter_map(variable).collect()
+    }
+
+    /// Leaves a variable's name out of the message: after a stray comma, it is part of a value.
+    fn word(&mut self, path: &'static str, line: usize, node: &Node) -> Option<String> {
+        values::word(node).map_err(|message| self.refuse_at(line, path, message)).ok()
+    }
+
+    fn gpu(&mut self) -> Option<GpuRequest> {
+        const GPU: &str = "resources.gpu";
+        const COUNT: &str = "resources.gpu.count";
+        let node = self.find(GPU)?;
+        self.check_keys(GPU, node);
+        let count = match node.value {
+            Value::Map(_) => self.value(COUNT, values::count),
+            _ => self.value(GPU, values::gpu_count),
+        };
+        let count = count.unwrap_or(1);
+        let mig = self.value("resources.gpu.mig", values::parsed);
+        if mig.is_some() && count != 1 {
+            self.refuse(COUNT, "a replica takes one MIG partition: remove count, or remove mig");
+        }
+        Some(GpuRequest {
+            kind: self.value("resources.gpu.type", values::parsed),
+            amount: mig.map_or(GpuAmount::Whole(count), GpuAmount::Mig),
+        })
+    }
+
+    fn settings(&mut self) -> Settings {
+        let default = Settings::default();
+        self.section("scaling");
+        let min = self.value("scaling.min", values::count).unwrap_or(default.scaling.min);
+        let max = self.value("scaling.max", values::count).unwrap_or(default.scaling.max.max(min));
+        Settings {
+            spread: self.value("spread", values::spread).unwrap_or(default.spread),
+            scaling: Scaling { min, max, utilization: self.utilization() },
+            deploy_timeout: self
+                .value("deployTimeout", values::duration)
+                .unwrap_or(default.deploy_timeout),
+        }
+    }
+
+    fn utilization(&mut self) -> Utilization {
+        let Utilization { interval, window, .. } = Utilization::default();
+        self.section("scaling.utilization");
+        Utilization {
+            cpu: self.value("scaling.utilization.cpu", values::percent),
+            gpu: self.value("scaling.utilization.gpu", values::percent),
+            interval: self.value(INTERVAL, values::duration).unwrap_or(interval),
+            window: self.value(WINDOW, values::duration).unwrap_or(window),
+        }
+    }
+
+    fn section(&mut self, path: &'static str) {
+        let fix = format!("put `key: value` lines under it; its keys are {}", keys::listed(path));
+        if let Some(node) = self.mapping(path, &fix) {
+            self.check_keys(path, node);
+        }
+    }
+
+    fn mapping(&mut self, path: &'static str, fix: &str) -> Option<&'a Node> {
+        self.value(path, |node| match node.value {
+            Value::Map(_) | Value::Blank => Ok(node),
+            _ => Err(fix.into()),
+        })
+    }
+
+    fn check_keys(&mut self, section: &str, node: &Node) {
+        for Entry { key, line, .. } in node.entries() {
+            if !self.problems.is_full() && !keys::in_section(section).any(|known| known == &**key) {
+                self.problems.add(Problem::new(*line, keys::refusal(section, key)));
+            }
+        }
+    }
+
+    /// `None` if the value is left out, or is refused.
+    fn value<T>(
+        &mut self,
+        path: &'static str,
+        read: impl FnOnce(&'a Node) -> Result<T, String>,
+    ) -> Option<T> {
+        read(self.find(path)?).map_err(|message| self.refuse(path, &message)).ok()
+    }
+
+    /// A null counts as left out.
+    fn find(&self, path: &str) -> Option<&'a Node> {
+        let node = path.split('.').try_fold(self.root, |node, key| Some(&node.entry(key)?.node));
+        node.filter(|node| !node.is_null())
+    }
+
+    /// The line of the last key along `path` that the file has.
+    fn line_of<'k>(&self, path: impl IntoIterator<Item = &'k str>) -> usize {
+        let entries = path
+            .into_iter()
+            .scan(self.root, |node, key| node.entry(key).inspect(|entry| *node = &entry.node));
+        entries.last().map_or(self.root.line, |entry| entry.line)
+    }
+
+    fn refuse(&mut self, path: &'static str, message: &str) {
+        self.refuse_at(self.line_of(path.split('.')), path, message);
+    }
+
+    fn refuse_at(&mut self, line: usize, path: &'static str, message: &str) {
+        if !self.unreadable.contains(&path) {
+            self.unreadable.push(path);
+        }
+        if !self.problems.is_full() {
+            self.problems.add(Problem::new(line, format!("{path}: {message}")));
+        }
+    }
+
+    fn report(&mut self, Violation { path, message }: Violation) {
+        let shown = path.iter().map(|key| key_excerpt(key)).collect::<Vec<_>>().join(".");
+        // A rule that a stand-in breaks says nothing about the file.
+        let is_unreadable = |path: &str| self.unreadable.contains(&path);
+        let is_doubtful = is_unreadable(&shown) || (shown == WINDOW && is_unreadable(INTERVAL));
+        if !is_doubtful && !self.problems.is_full() {
+            let line = self.line_of(path.iter().map(String::as_str));
+            self.problems.add(Problem::new(line, format!("{shown}: {message}")));
+        }
+    }
+}
