@@ -1,1 +1,13 @@
-//! Host readings, and converging on assignments.
+//! The agent: reads its host, reports to every scheduler, and converges on its assignments.
+
+mod host;
+mod leftovers;
+pub mod reconciler;
+mod runtime;
+mod service;
+mod usage;
+
+pub use berth_supervisor::protocol::Order;
+pub use host::GpuChoice;
+pub use runtime::kill_replicas;
+pub use service::{Agent, Config, Hosting};

@@ -1,1 +1,43 @@
-//! The process beside each replica.
+//! The process beside each replica. It starts and restarts the model server, keeps its log, probes
+//! its health, measures it, and is the only way in to it. It outlives the agent that launched it.
+
+mod admission;
+pub mod cgroup;
+mod control;
+mod front;
+mod health;
+mod keeper;
+pub mod log;
+mod model_process;
+mod process_tree;
+pub mod protocol;
+mod usage;
+mod watcher;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use berth_wire::disk::Record;
+use tokio::sync::watch;
+
+use crate::admission::Gate;
+use crate::keeper::Keeper;
+use crate::protocol::{Launch, Status};
+
+/// Supervises the replica whose [`Launch`] is in `dir`, until it is told to stop and nothing of it
+/// is left. Standard input is the listening control socket.
+pub fn run(dir: &Path) -> Result<()> {
+    let launch = Launch::load(dir)?.context("the replica has no launch record")?;
+    // Orphans become our children, so a server that daemonizes is still counted and stopped.
+    nix::sys::prctl::set_child_subreaper(true)?;
+    // One thread: the model server is tied to the life of the thread that starts it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let status = watch::Sender::new(Status::default());
+        let orders = control::listen(status.subscribe())?;
+        let gate = Arc::new(Gate::new(launch.template.concurrency_limit));
+        Keeper::new(dir, launch, gate, status).run(orders).await;
+        Ok(())
+    })
+}

@@ -1,1 +1,221 @@
+//! The JSON bodies of the native API. An unknown reading is `null`.
 
+use serde::{Deserialize, Serialize};
+
+use crate::access::MemberRole;
+use crate::hardware::{DeviceId, GpuType, MigProfile};
+use crate::ids::{Name, ReplicaId};
+use crate::report::Failure;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// This scheduler could not confirm with a majority that it is up to date.
+    pub stale: bool,
+    pub schedulers: Vec<SchedulerStatus>,
+    pub gateways: Vec<GatewayStatus>,
+    pub hosts: Vec<HostStatus>,
+    pub deployments: Vec<DeploymentStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulerStatus {
+    pub name: Name,
+    pub address: String,
+    pub role: RaftRole,
+    /// Whether the scheduler that answered has a connection to it.
+    pub reachable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum RaftRole {
+    Leader,
+    Follower,
+    /// Holds the log but does not vote.
+    Learner,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayStatus {
+    pub name: Name,
+    pub state: Presence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Presence {
+    Ready,
+    /// Not heard from lately.
+    Suspect,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostStatus {
+    pub name: Name,
+    pub zone: Name,
+    pub state: Presence,
+    pub address: String,
+    pub simulated: bool,
+    pub cpu_percent: Option<f64>,
+    pub cpus: f64,
+    pub cpus_booked: f64,
+    pub memory_bytes: u64,
+    pub memory_booked_bytes: u64,
+    pub memory_used_bytes: Option<u64>,
+    pub driver_fault: Option<String>,
+    pub gpus: Vec<GpuStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuStatus {
+    #[serde(flatten)]
+    pub device: DeviceStatus,
+    #[serde(rename = "type")]
+    pub kind: GpuType,
+    pub simulated: bool,
+    pub fault: Option<String>,
+    pub mig: bool,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PartitionStatus {
+    #[serde(flatten)]
+    pub device: DeviceStatus,
+    pub profile: MigProfile,
+    pub start: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceStatus {
+    pub uuid: DeviceId,
+    pub duty_percent: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub memory_used_bytes: Option<u64>,
+    /// The replica that holds it.
+    pub replica: Option<ReplicaId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeploymentStatus {
+    pub name: Name,
+    pub project: Name,
+    pub state: DeploymentState,
+    pub generation: u64,
+    pub min: u32,
+    pub max: u32,
+    pub desired: u32,
+    pub ready: u32,
+    /// Wanted, but on no host yet.
+    pub pending: u32,
+    /// Means over the ready replicas.
+    pub cpu_percent: Option<f64>,
+    pub gpu_percent: Option<f64>,
+    /// Why `desired` is what it is.
+    pub reason: String,
+    pub pending_reason: Option<String>,
+    /// Why the last deploy failed.
+    pub failure: Option<Failure>,
+    pub warnings: Vec<String>,
+    /// The latest changes of `desired`, oldest first.
+    pub resizes: Vec<ResizeStatus>,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DeploymentState {
+    Deploying,
+    Deployed,
+    RolledBack,
+    Failed,
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResizeStatus {
+    pub seconds_ago: u64,
+    pub from: u32,
+    pub to: u32,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    pub id: ReplicaId,
+    pub state: ReplicaState,
+    pub host: Name,
+    pub zone: Name,
+    pub devices: Vec<DeviceId>,
+    pub pid: Option<u32>,
+    /// It runs an earlier spec, and is to be replaced.
+    pub outdated: bool,
+    pub age_seconds: u64,
+    pub restarts: u32,
+    pub cpu_percent: Option<f64>,
+    pub gpu_percent: Option<f64>,
+    /// Why it is on this host or, once stopping, why it is stopping.
+    pub reason: String,
+    /// What keeps it from being ready.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ReplicaState {
+    Starting,
+    Ready,
+    Unhealthy,
+    Crashed,
+    Stopping,
+    /// Its host is silent.
+    Unknown,
+}
+
+/// A deployment, with a cursor for waiting on its next change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Watched {
+    pub revision: u64,
+    pub stale: bool,
+    #[serde(flatten)]
+    pub deployment: DeploymentStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaLog {
+    /// Absent for the lines kept from a failed deploy.
+    pub replica: Option<ReplicaId>,
+    pub lines: Vec<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct JoinTokenRequest {
+    pub role: MemberRole,
+    pub ttl_seconds: u64,
+    pub uses: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IssuedToken {
+    pub token: String,
+}
+
+/// The body of every error that berth itself answers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: String,
+}

@@ -7,7 +7,7 @@ pub mod assignment;
 pub mod command;
 pub mod hardware;
 pub mod ids;
-mod json_inside;
+pub mod json_inside;
 pub mod limits;
 pub mod report;
 pub mod routes;

@@ -1,1 +1,6 @@
-//! HTTP serving and forwarding, shared by gateway and supervisor.
+//! HTTP serving and forwarding, shared by the gateway and the supervisor.
+
+pub mod body;
+pub mod headers;
+pub mod hop;
+pub mod serve;

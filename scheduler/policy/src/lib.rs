@@ -1,1 +1,19 @@
-//! Scaling, placement and rollout decisions.
+//! berth's decisions: how many replicas, where they go, and in what order they are replaced.
+//!
+//! Each is a pure function of the state, the readings and the time, and comes with its reason.
+
+mod deploy;
+mod fit;
+mod meter;
+mod observations;
+mod placement;
+mod plan;
+mod risk;
+mod rollout;
+mod scaling;
+
+pub use observations::{Observations, View};
+pub use plan::{Explanation, Pending, Plan, explain, plan};
+
+#[cfg(test)]
+mod tests;

@@ -1,1 +1,22 @@
-//! Raft, the control loop and the native API.
+//! The scheduler: a Raft group that holds the cluster's state, the control loop that changes it,
+//! and the native API.
+//!
+//! [`Core`] and [`consensus`] take events and the time, and return effects. The other modules drive
+//! them with sockets, files and a clock.
+
+mod api;
+mod bootstrap;
+pub mod consensus;
+mod control;
+mod core;
+mod enrolment;
+mod node;
+mod peers;
+mod service;
+mod sessions;
+mod status;
+mod store;
+
+pub use crate::bootstrap::Founding;
+pub use crate::core::{Core, Effect, Event, Publication};
+pub use crate::service::{Config, Scheduler};

@@ -1,0 +1,278 @@
+//! The agent's event loop: feeds the reconciler, and carries out its effects.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{IpAddr, TcpListener};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use berth_model::access::MemberRole;
+use berth_model::assignment::Assignments;
+use berth_model::hardware::Inventory;
+use berth_model::ids::{Address, HostName, Name, NodeId, ReplicaId};
+use berth_model::limits::{MAX_LOG_TAIL_LINES, REPORT_INTERVAL, SUSPECT_AFTER};
+use berth_model::report::{HostUse, ReplicaUse};
+use berth_model::units::{Cpu, Load, Memory};
+use berth_supervisor::protocol::{Account, HostSetup, Order, Status};
+use berth_wire::clock::steady_now;
+use berth_wire::disk::{DataDir, Record};
+use berth_wire::protocol::{Applicant, LogAnswer, LogQuery, Purpose};
+use berth_wire::uplink::{Received, Uplink};
+use berth_wire::{codec, enrol, quic};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use crate::host::{GpuChoice, Sensors};
+use crate::reconciler::{Effect, Event, Reconciler};
+use crate::runtime::{self, News, Runtime};
+use crate::usage;
+
+pub struct Config {
+    pub join_token: Option<String>,
+    pub name: Name,
+    pub name_was_chosen: bool,
+    pub zone: Name,
+    /// By default, this host's address on the route to a scheduler.
+    pub listen: Option<IpAddr>,
+    pub advertise: Option<HostName>,
+    pub ports: RangeInclusive<u16>,
+    pub cpu: Option<Cpu>,
+    pub memory: Option<Memory>,
+    /// Taken off the CPUs that are found, but not off a stated figure.
+    pub system_cpu: Cpu,
+    pub gpus: GpuChoice,
+    pub peers: Vec<Address>,
+    pub hosting: Hosting,
+}
+
+/// How model servers are run.
+#[derive(Clone)]
+pub struct Hosting {
+    pub run_as: Option<String>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub allow_exposed: bool,
+}
+
+pub struct Agent {
+    dir: DataDir,
+    id: NodeId,
+    reconciler: Reconciler,
+    runtime: Runtime,
+    news: mpsc::Receiver<News>,
+    uplink: Uplink<Assignments>,
+    /// Received, but not acted on until they are on disk.
+    unsaved: Option<Assignments>,
+    sensors: Sensors,
+    host_use: HostUse,
+    statuses: BTreeMap<ReplicaId, (Instant, Status)>,
+    replica_use: BTreeMap<ReplicaId, ReplicaUse>,
+}
+
+impl Agent {
+    pub async fn start(dir: DataDir, config: Config) -> Result<Self> {
+        let run_as = config.hosting.run_as.as_deref().map(account).transpose()?;
+        let applicant = Applicant {
+            role: MemberRole::Agent,
+            name: config.name,
+            name_was_chosen: config.name_was_chosen,
+            public_names: Vec::new(),
+            address: None,
+        };
+        if let Some(ip) = config.listen {
+            TcpListener::bind((ip, 0))
+                .with_context(|| format!("cannot listen on {ip} (--listen)"))?;
+        }
+        let identity =
+            enrol::load_or_join(dir.path(), config.join_token.as_deref(), applicant).await?;
+        let listen = match config.listen {
+            Some(ip) => ip,
+            None => ip_towards_schedulers(dir.path()).await?,
+        };
+        let address = match config.advertise {
+            Some(name) => name,
+            None if listen.is_unspecified() => ip_towards_schedulers(dir.path()).await?.into(),
+            None => listen.into(),
+        };
+
+        let simulated = matches!(config.gpus, GpuChoice::Simulated(_));
+        let mut sensors = spawn_blocking(|| Sensors::start(config.gpus)).await??;
+        let (gpus, host_use) = sensors.read();
+        let (found_cpu, found_memory) = sensors.size();
+        let spare_cpu = Cpu(found_cpu.0.saturating_sub(config.system_cpu.0)).max(Cpu::cores(1));
+        let (cpu, memory) =
+            (config.cpu.unwrap_or(spare_cpu), config.memory.unwrap_or(found_memory));
+        let inventory = Inventory { zone: config.zone, address, cpu, memory, gpus, simulated };
+
+        let host = HostSetup {
+            id: identity.id(),
+            listen,
+            ports: config.ports,
+            ca: identity.ca().to_vec(),
+            credential: identity.supervisor_credential().context("the identity is incomplete")?,
+            run_as,
+            allow_exposed: config.hosting.allow_exposed,
+        };
+        let (mut runtime, news) = Runtime::new(dir.path(), host, config.hosting.environment)?;
+        let assigned = Assignments::load(dir.path())?.unwrap_or_default();
+        Ok(Self {
+            id: identity.id(),
+            reconciler: Reconciler::new(inventory, assigned, runtime.adopt()?),
+            uplink: Uplink::start(dir.path(), &identity, Purpose::Assignments, config.peers)?,
+            dir,
+            runtime,
+            news,
+            unsaved: None,
+            sensors,
+            host_use,
+            statuses: BTreeMap::new(),
+            replica_use: BTreeMap::new(),
+        })
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.id
+    }
+
+    /// Runs until it is dropped, which leaves the replicas running. If it is sent an order, it
+    /// passes that to every replica and returns once they have all stopped.
+    pub async fn run(mut self, mut stop_replicas: mpsc::UnboundedReceiver<Order>) {
+        let start = tokio::time::Instant::now() + REPORT_INTERVAL;
+        let mut seconds = tokio::time::interval_at(start, REPORT_INTERVAL);
+        seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let (mut changed, mut closing) = (true, false);
+        while !closing || self.reconciler.running().next().is_some() {
+            if changed {
+                self.converge();
+                let use_of = |id: &ReplicaId| self.replica_use.get(id).copied().unwrap_or_default();
+                self.uplink.report(&self.reconciler.report(self.host_use.clone(), use_of));
+            }
+            changed = tokio::select! {
+                _ = seconds.tick() => {
+                    self.sense();
+                    self.save_assignments().await;
+                    true
+                }
+                received = self.uplink.receive() => self.receive(received).await,
+                Some(news) = self.news.recv() => self.hear(news),
+                Some(order) = stop_replicas.recv() => {
+                    closing = true;
+                    self.reconciler.running().for_each(|(id, _)| self.runtime.order(id, order));
+                    self.reconciler.handle(Event::Closing)
+                }
+            };
+        }
+    }
+
+    fn converge(&mut self) {
+        for effect in self.reconciler.converge(steady_now()) {
+            match effect {
+                Effect::Launch(id, booking, template) => {
+                    tracing::info!("starting replica {id}");
+                    self.runtime.launch(id, booking, *template);
+                }
+                Effect::Drain(id) => {
+                    tracing::info!("stopping replica {id}");
+                    self.runtime.order(&id, Order::Drain);
+                }
+                Effect::Forget(id) => self.runtime.forget(&id),
+            }
+        }
+    }
+
+    fn sense(&mut self) {
+        let gpus;
+        (gpus, self.host_use) = self.sensors.read();
+        self.reconciler
+            .handle(Event::Inventory(Inventory { gpus, ..self.reconciler.inventory().clone() }));
+        let uses = self.reconciler.running().filter_map(|(id, booking)| {
+            let (_, status) =
+                self.statuses.get(id).filter(|(at, _)| at.elapsed() < SUSPECT_AFTER)?;
+            let inventory = self.reconciler.inventory();
+            Some((id.clone(), usage::of_replica(status, booking, inventory, &self.host_use)))
+        });
+        self.replica_use = uses.collect();
+    }
+
+    fn hear(&mut self, news: News) -> bool {
+        let (id, busy, event) = match news {
+            News::Status(id, status) => {
+                let (busy, event) = (status.busy, Event::Status(id.clone(), status.life.clone()));
+                self.statuses.insert(id.clone(), (Instant::now(), status));
+                (id, busy, event)
+            }
+            News::Exited(id, failure) => {
+                self.statuses.remove(&id);
+                (id.clone(), None, Event::Exited(id, failure))
+            }
+        };
+        if let Some((_, booking)) = self.reconciler.running().find(|(running, _)| **running == id) {
+            self.sensors.simulate_load(&booking.devices, busy.unwrap_or(Load(0)));
+        }
+        self.reconciler.handle(event)
+    }
+
+    async fn receive(&mut self, received: Received<Assignments>) -> bool {
+        match received {
+            Received::Update(assignments) => {
+                let newest = self.unsaved.as_ref().map_or(self.reconciler.stamp(), |a| a.stamp);
+                if assignments.stamp <= newest {
+                    return false;
+                }
+                self.unsaved = Some(assignments);
+                self.save_assignments().await
+            }
+            Received::Question(send, receive) => {
+                tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
+                false
+            }
+        }
+    }
+
+    /// Reporting a stamp promises that not even a reboot brings back what it left out.
+    async fn save_assignments(&mut self) -> bool {
+        let Some(assignments) = self.unsaved.take() else { return false };
+        let dir = self.dir.path().to_owned();
+        let saving = spawn_blocking(move || (assignments.save(&dir), assignments));
+        match saving.await.expect("saving does not panic") {
+            (Ok(()), assignments) => self.reconciler.handle(Event::Assigned(assignments)),
+            (Err(error), assignments) => {
+                tracing::error!("{error:#}; new assignments wait until that is fixed");
+                self.unsaved = Some(assignments);
+                false
+            }
+        }
+    }
+}
+
+fn account(name: &str) -> Result<Account> {
+    ensure!(nix::unistd::geteuid().is_root(), "--run-as needs berth to run as root");
+    let user = nix::unistd::User::from_name(name)?;
+    let user = user.with_context(|| format!("there is no user named {name:?} (--run-as)"))?;
+    Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
+}
+
+async fn ip_towards_schedulers(dir: &Path) -> Result<IpAddr> {
+    for scheduler in enrol::saved_directory(dir)?.schedulers.values() {
+        if let Ok(ip) = quic::local_ip_towards(scheduler).await {
+            return Ok(ip);
+        }
+    }
+    anyhow::bail!(
+        "there is no route to any scheduler, so this host's address is unknown; pass --listen"
+    )
+}
+
+async fn answer_log_query(
+    data_dir: PathBuf,
+    mut send: impl AsyncWrite + Unpin,
+    mut receive: impl AsyncRead + Unpin,
+) -> Result<()> {
+    let LogQuery { replica, lines } = codec::read(&mut receive, codec::SMALL_FRAME).await?;
+    let (dir, lines) = (runtime::dir_of(&data_dir, &replica), lines.min(MAX_LOG_TAIL_LINES));
+    let tail = spawn_blocking(move || berth_supervisor::log::tail(&dir, lines as usize)).await?;
+    let answer: LogAnswer = tail.map_err(|error| format!("cannot read its log: {error}"));
+    Ok(codec::write(&mut send, &answer).await?)
+}

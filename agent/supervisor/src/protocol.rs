@@ -1,0 +1,92 @@
+//! What passes between an agent and a supervisor, which may be of different releases.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use berth_model::hardware::Booking;
+use berth_model::ids::{NodeId, ReplicaId};
+use berth_model::report::Life;
+use berth_model::spec::Template;
+use berth_model::units::{Cpu, Load};
+use berth_wire::disk::Record;
+use berth_wire::identity::Credential;
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::Cgroup;
+
+/// The control socket in a replica's folder. Its name carries the version of [`Order`] and
+/// [`Status`].
+pub const CONTROL_SOCKET: &str = "control-v1";
+
+/// Written before the supervisor is started, so that no process is ever unaccounted for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub replica: ReplicaId,
+    pub booking: Booking,
+    #[serde(with = "berth_model::json_inside")]
+    pub template: Template,
+    pub host: HostSetup,
+    /// The model server's home, and its working folder unless the template names one.
+    pub work_dir: PathBuf,
+    pub cgroup: Option<Cgroup>,
+}
+
+impl Record for Launch {
+    const FILE: &str = "launch";
+    const VERSION: u8 = 1;
+}
+
+impl Launch {
+    /// In the environment of every process of this replica, and of no other.
+    pub fn marks(&self) -> [(&'static str, String); 2] {
+        [("BERTH_REPLICA", self.replica.to_string()), ("BERTH_HOST_ID", self.host.id.to_string())]
+    }
+}
+
+/// What all of a host's supervisors have in common.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HostSetup {
+    pub id: NodeId,
+    pub listen: IpAddr,
+    pub ports: RangeInclusive<u16>,
+    pub ca: Vec<u8>,
+    pub credential: Credential,
+    pub run_as: Option<Account>,
+    /// Lets a model server listen beyond loopback.
+    pub allow_exposed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// How soon to stop. A later order can only hasten an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Order {
+    /// Finish open requests, within the drain deadline.
+    Drain,
+    /// The host is going down: give requests and the server a few seconds each.
+    Hurry,
+    Kill,
+}
+
+/// Sent on connecting, on every change, and once a second while the server is ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub life: Life,
+    /// Used over the last second, by the server and all that it started.
+    pub cpu: Option<Cpu>,
+    /// The share of the last second with a request in flight.
+    pub busy: Option<Load>,
+}
+
+impl Status {
+    /// Readings describe one unbroken stretch of readiness, so any change clears them.
+    pub(crate) fn change_life(&mut self, change: impl FnOnce(&mut Life)) {
+        change(&mut self.life);
+        (self.cpu, self.busy) = (None, None);
+    }
+}

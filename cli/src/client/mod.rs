@@ -1,0 +1,170 @@
+//! Calls the native API, on whichever scheduler answers.
+
+mod config;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_model::api::ErrorBody;
+use berth_model::ids::Address;
+use berth_wire::tls;
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::{HeaderValue, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+pub use self::config::{ClientConfig, default_dev_dir};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
+
+/// An error that a scheduler answered with.
+#[derive(Debug)]
+pub struct Refusal(pub StatusCode, pub String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub struct Client {
+    /// The one that last answered comes first.
+    schedulers: Vec<Address>,
+    tls: TlsConnector,
+    authorization: HeaderValue,
+    connection: Option<SendRequest<Full<Bytes>>>,
+}
+
+impl Client {
+    pub fn new(config: &ClientConfig) -> Result<Self> {
+        let ca = std::fs::read(&config.ca_file)
+            .map_err(Into::into)
+            .and_then(|pem| tls::certificate_from_pem(&pem));
+        let ca = ca.with_context(|| format!("cannot read {}", config.ca_file.display()))?;
+        let schedulers = config.api.iter().map(|url| {
+            let address = url
+                .strip_prefix("https://")
+                .with_context(|| format!("{url:?} is not an https:// URL"))?;
+            Ok(Address::parse(address.trim_end_matches('/'), 443)?)
+        });
+        let schedulers: Vec<_> = schedulers.collect::<Result<_>>()?;
+        ensure!(
+            !schedulers.is_empty(),
+            "the client's configuration lists no scheduler under `api`"
+        );
+        let authorization = format!("Bearer {}", config.token.trim()).parse();
+        Ok(Self {
+            schedulers,
+            tls: Arc::new(tls::client(&ca, None, &[b"http/1.1"])?).into(),
+            authorization: authorization.context("the token has characters that no token has")?,
+            connection: None,
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        self.call(Method::GET, path, Bytes::new()).await
+    }
+
+    /// Moves on to the next scheduler whenever the call cannot have changed anything.
+    pub async fn call<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+    ) -> Result<T> {
+        let mut troubles = Vec::new();
+        for _ in 0..self.schedulers.len() {
+            let scheduler = self.schedulers[0].clone();
+            let request = Request::builder()
+                .method(&method)
+                .uri(format!("/api/v1/{path}"))
+                .header(HOST, scheduler.to_string())
+                .header(AUTHORIZATION, &self.authorization)
+                .header(CONTENT_TYPE, "application/json")
+                .body(Full::new(body.clone()))?;
+            let trouble = match self.connect().await {
+                Err(error) => format!("{error:#}"),
+                Ok(connection) => match exchange(connection, request).await {
+                    Ok((StatusCode::OK, answer)) => return Ok(serde_json::from_slice(&answer)?),
+                    Ok((StatusCode::SERVICE_UNAVAILABLE, answer)) => message_in(&answer),
+                    Ok((status, answer)) => return Err(Refusal(status, message_in(&answer)).into()),
+                    Err(error) if method == Method::GET => format!("{error:#}"),
+                    Err(error) => {
+                        let doubt = "the change may have been made; check `berth status`";
+                        return Err(
+                            error.context(format!("{scheduler} did not answer, and {doubt}"))
+                        );
+                    }
+                },
+            };
+            troubles.push(format!("\n  {scheduler}: {trouble}"));
+            self.next_scheduler();
+        }
+        Err(anyhow!(
+            "no scheduler could take the call; is `berth dev` or `berth scheduler` running?{}",
+            troubles.concat()
+        ))
+    }
+
+    /// The URL of the first scheduler that accepts a connection, if any does.
+    pub async fn reachable_url(&mut self) -> Option<String> {
+        for _ in 0..self.schedulers.len() {
+            if self.connect().await.is_ok() {
+                return Some(format!("https://{}", self.schedulers[0]));
+            }
+            self.next_scheduler();
+        }
+        None
+    }
+
+    pub fn next_scheduler(&mut self) {
+        self.connection = None;
+        self.schedulers.rotate_left(1);
+    }
+
+    async fn connect(&mut self) -> Result<&mut SendRequest<Full<Bytes>>> {
+        if let Some(mut open) = self.connection.take()
+            && open.ready().await.is_ok()
+        {
+            return Ok(self.connection.insert(open));
+        }
+        let Address { host, port } = &self.schedulers[0];
+        let connecting = async {
+            let stream = TcpStream::connect((host.as_str(), *port)).await?;
+            stream.set_nodelay(true)?;
+            let stream = self.tls.connect(host.to_string().try_into()?, stream).await?;
+            anyhow::Ok(http1::handshake(TokioIo::new(stream)).await?)
+        };
+        let (sender, connection) = tokio::time::timeout(CONNECT_LIMIT, connecting)
+            .await
+            .ok()
+            .context("connecting timed out")??;
+        tokio::spawn(connection);
+        Ok(self.connection.insert(sender))
+    }
+}
+
+async fn exchange(
+    connection: &mut SendRequest<Full<Bytes>>,
+    request: Request<Full<Bytes>>,
+) -> Result<(StatusCode, Bytes)> {
+    let answer = async {
+        let response = connection.send_request(request).await?;
+        Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+    };
+    tokio::time::timeout(ANSWER_LIMIT, answer).await.ok().context("it timed out")?
+}
+
+fn message_in(answer: &[u8]) -> String {
+    serde_json::from_slice::<ErrorBody>(answer)
+        .map_or_else(|_| String::from_utf8_lossy(answer).into_owned(), |body| body.error)
+}

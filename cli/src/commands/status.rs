@@ -1,0 +1,118 @@
+//! `berth status`.
+
+use berth_model::api::{DeploymentStatus, DeviceStatus, HostStatus, Status};
+use berth_model::ids::Key;
+use berth_model::units::Memory;
+
+use crate::terminal::{percent, table, word};
+
+pub const STALE: &str =
+    "a majority of the schedulers cannot be reached, so this may be out of date";
+
+pub fn render(status: &Status) -> String {
+    let schedulers = status.schedulers.iter().map(|each| {
+        let unreachable = if each.reachable { "" } else { " (unreachable)" };
+        [each.name.to_string(), each.address.clone(), word(each.role) + unreachable]
+    });
+    let gateways = status.gateways.iter().map(|each| [each.name.to_string(), word(each.state)]);
+    let hosts = ["HOST", "ZONE", "STATE", "CPU USE", "CPU BOOKED", "MEMORY BOOKED", "GPUS"];
+    let devices = ["DEVICE", "HOST", "TYPE", "DUTY", "MEMORY USE", "HELD BY"];
+    let deployments = ["DEPLOYMENT", "STATE", "READY", "MIN-MAX", "CPU", "GPU", "ZONES"];
+    let tables = [
+        table(["SCHEDULER", "ADDRESS", "ROLE"], schedulers),
+        table(["GATEWAY", "STATE"], gateways),
+        table(hosts, status.hosts.iter().map(host_row)),
+        table(devices, status.hosts.iter().flat_map(device_rows)),
+        table(deployments, status.deployments.iter().map(deployment_row)),
+    ];
+    let mut sections: Vec<_> = tables.into_iter().filter(|table| table.contains('\n')).collect();
+    sections.push(remarks(status).join("\n"));
+    sections.join("\n\n").trim_end().to_owned()
+}
+
+fn host_row(host: &HostStatus) -> [String; 7] {
+    let gpus = match (host.gpus.len(), host.simulated) {
+        (0, _) => "-".into(),
+        (count, true) => format!("{count} simulated"),
+        (count, false) => count.to_string(),
+    };
+    [
+        host.name.to_string(),
+        host.zone.to_string(),
+        word(host.state),
+        percent(host.cpu_percent),
+        format!("{}/{}", host.cpus_booked, host.cpus),
+        format!("{}/{}", Memory(host.memory_booked_bytes), Memory(host.memory_bytes)),
+        gpus,
+    ]
+}
+
+fn device_rows(host: &HostStatus) -> Vec<[String; 6]> {
+    let memory = |bytes: Option<u64>| bytes.map_or("-".into(), |bytes| Memory(bytes).to_string());
+    let row = |indent: &str, device: &DeviceStatus, kind: String, unheld: &str| {
+        [
+            format!("{indent}{}", device.uuid),
+            host.name.to_string(),
+            if host.simulated { format!("{kind} (simulated)") } else { kind },
+            percent(device.duty_percent),
+            format!("{}/{}", memory(device.memory_used_bytes), memory(device.memory_bytes)),
+            device.replica.as_ref().map_or(unheld.into(), ToString::to_string),
+        ]
+    };
+    let mut rows = Vec::new();
+    for gpu in &host.gpus {
+        let free = if gpu.fault.is_some() { "(faulty)" } else { "-" };
+        rows.push(row("", &gpu.device, gpu.kind.to_string(), if gpu.mig { "(MIG)" } else { free }));
+        for part in &gpu.partitions {
+            let start = part.start.map_or(String::new(), |start| format!(" at {start}"));
+            rows.push(row("  ", &part.device, format!("{}{start}", part.profile), free));
+        }
+    }
+    rows
+}
+
+fn key(deployment: &DeploymentStatus) -> Key {
+    Key { project: deployment.project.clone(), name: deployment.name.clone() }
+}
+
+fn deployment_row(deployment: &DeploymentStatus) -> [String; 7] {
+    let mut zones: Vec<_> = deployment.replicas.iter().map(|replica| &replica.zone).collect();
+    zones.sort();
+    let zones = zones.chunk_by(|a, b| a == b).map(|same| format!("{}:{}", same[0], same.len()));
+    [
+        key(deployment).to_string(),
+        word(deployment.state),
+        format!("{}/{}", deployment.ready, deployment.desired),
+        format!("{}-{}", deployment.min, deployment.max),
+        percent(deployment.cpu_percent),
+        percent(deployment.gpu_percent),
+        zones.collect::<Vec<_>>().join(" "),
+    ]
+}
+
+fn remarks(status: &Status) -> Vec<String> {
+    let mut remarks = Vec::from_iter(status.stale.then(|| format!("warning: {STALE}")));
+    for host in &status.hosts {
+        remarks.extend(host.driver_fault.iter().map(|fault| format!("{}: {fault}", host.name)));
+        for gpu in &host.gpus {
+            remarks.extend(gpu.fault.iter().map(|fault| format!("{}: {fault}", gpu.device.uuid)));
+        }
+    }
+    for deployment in &status.deployments {
+        let failure =
+            deployment.failure.iter().map(|failure| format!("failed: {}", failure.message));
+        let pending = deployment
+            .pending_reason
+            .iter()
+            .map(|why| format!("{} pending: {why}", deployment.pending));
+        let problem = deployment.replicas.iter().find_map(|replica| {
+            Some(format!("replica {}: {}", replica.id, replica.problem.as_ref()?))
+        });
+        let all = failure.chain(pending).chain(problem).chain(deployment.warnings.iter().cloned());
+        remarks.extend(all.map(|remark| format!("{}: {remark}", key(deployment))));
+    }
+    if status.deployments.is_empty() {
+        remarks.push("There are no deployments; make one with `berth apply -f FILE`.".into());
+    }
+    remarks
+}

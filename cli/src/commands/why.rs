@@ -1,0 +1,86 @@
+//! `berth why`.
+
+use std::time::Duration;
+
+use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus, Watched};
+use berth_model::units::show_duration;
+
+use super::status::STALE;
+use crate::terminal::{percent, word};
+
+/// Such as `wants 6: 4 ready, 1 starting, 1 pending`.
+pub fn tally(deployment: &DeploymentStatus) -> String {
+    use ReplicaState::{Crashed, Starting, Stopping, Unhealthy, Unknown};
+
+    let count = |state| deployment.replicas.iter().filter(|replica| replica.state == state).count();
+    let others =
+        [Starting, Unhealthy, Crashed, Stopping, Unknown].map(|state| (count(state), word(state)));
+    let others = others.into_iter().chain([(deployment.pending as usize, "pending".into())]);
+    let mut text = format!("wants {}: {} ready", deployment.desired, deployment.ready);
+    for (count, state) in others.filter(|(count, _)| *count > 0) {
+        text += &format!(", {count} {state}");
+    }
+    match deployment.replicas.iter().filter(|replica| replica.outdated).count() {
+        0 => text,
+        outdated => format!("{text} ({outdated} with an earlier spec)"),
+    }
+}
+
+/// How the last deploy failed, with the server's last lines.
+pub fn failure(deployment: &DeploymentStatus) -> Option<String> {
+    let failure = deployment.failure.as_ref()?;
+    let outcome = match deployment.state {
+        DeploymentState::RolledBack => "the update failed, and the version before it stays",
+        _ => "the deploy failed",
+    };
+    let log: String = failure.log.iter().map(|line| format!("\n  | {line}")).collect();
+    Some(format!("{outcome}: {}{log}", failure.message))
+}
+
+pub fn render(Watched { stale, deployment, .. }: &Watched) -> String {
+    let width = deployment.name.as_str().len().max(8);
+    let mut lines = Vec::new();
+    let mut line = |label: &str, text: &str| lines.push(format!("{label:width$}  {text}"));
+    line(deployment.name.as_str(), &tally(deployment));
+    line("demand", &deployment.reason);
+    deployment.pending_reason.iter().for_each(|reason| line("pending", reason));
+    failure(deployment).iter().for_each(|failure| line("failure", failure));
+    deployment.warnings.iter().for_each(|warning| line("warning", warning));
+    if *stale {
+        line("warning", STALE);
+    }
+    for resize in deployment.resizes.iter().rev() {
+        let ago = seconds(resize.seconds_ago);
+        line("resized", &format!("{} -> {}, {ago} ago: {}", resize.from, resize.to, resize.reason));
+    }
+    for replica in &deployment.replicas {
+        line("replica", &describe(replica));
+        replica
+            .problem
+            .iter()
+            .chain([&replica.reason])
+            .for_each(|why| line("", &format!("  {why}")));
+    }
+    lines.join("\n")
+}
+
+fn describe(replica: &ReplicaStatus) -> String {
+    let ReplicaStatus { id, host, zone, .. } = replica;
+    let (state, age) = (word(replica.state), seconds(replica.age_seconds));
+    let mut text = format!("{id} {state} on {host} in zone {zone}, {age} old");
+    if replica.state == ReplicaState::Ready {
+        text += &format!(", CPU {}", percent(replica.cpu_percent));
+        if !replica.devices.is_empty() {
+            text += &format!(", GPU {}", percent(replica.gpu_percent));
+        }
+    }
+    if replica.restarts > 0 {
+        text +=
+            &format!(", {}", berth_model::units::count_of(replica.restarts as usize, "restart"));
+    }
+    text
+}
+
+fn seconds(count: u64) -> String {
+    show_duration(Duration::from_secs(count))
+}

@@ -1,0 +1,180 @@
+//! The port that users call: inference, the health check and, on a scheduler, the API.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use berth_gateway::Gateway;
+use berth_model::ids::{Address, HostName};
+use berth_model::limits::DRAIN_DEADLINE;
+use berth_proxy::body::{self, Body};
+use berth_proxy::serve::{self, Handler};
+use berth_wire::identity::Identity;
+use berth_wire::tls::{self, ClientCertificate};
+use clap::Args;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tower_service::Service;
+
+use super::signals::StopSignals;
+
+#[derive(Args)]
+pub struct PortFlags {
+    /// Where to listen. A scheduler uses both TCP (HTTPS) and UDP (the cluster's own traffic).
+    #[arg(long, value_name = "IP:PORT")]
+    pub listen: SocketAddr,
+    /// The address at which others reach it, if that is not --listen.
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub advertise: Option<String>,
+    /// Another name or IP address for its certificate, such as a load balancer's. Repeatable.
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub public_name: Vec<HostName>,
+    /// Also serve plain HTTP on this port of 127.0.0.1.
+    #[arg(long, value_name = "PORT")]
+    pub http_port: Option<u16>,
+}
+
+pub struct Ports {
+    https: TcpListener,
+    http: Option<TcpListener>,
+    /// The flag that chose the HTTPS port, for messages.
+    pub flag: &'static str,
+    /// None if it listens on every address and was not told which one to give out.
+    pub address: Option<Address>,
+    pub certificate_names: Vec<HostName>,
+}
+
+impl Ports {
+    /// Comes first, so that a port in use costs no join token.
+    pub fn bind(flags: PortFlags, flag: &'static str) -> Result<Self> {
+        let https = listen(flags.listen, flag)?;
+        let http =
+            flags.http_port.map(|port| listen((Ipv4Addr::LOCALHOST, port).into(), "--http-port"));
+        let bound = https.local_addr()?;
+        let specific = (!bound.ip().is_unspecified()).then(|| Address::from(bound));
+        let advertised =
+            flags.advertise.map(|text| Address::parse(&text, bound.port())).transpose()?;
+        let mut names = flags.public_name;
+        names.extend(advertised.iter().chain(&specific).map(|address| address.host.clone()));
+        if bound.ip().is_loopback() || bound.ip().is_unspecified() {
+            names.extend(["localhost".parse()?, "127.0.0.1".parse::<HostName>()?]);
+        }
+        names.sort();
+        names.dedup();
+        Ok(Self {
+            https,
+            http: http.transpose()?,
+            flag,
+            address: advertised.or(specific),
+            certificate_names: names,
+        })
+    }
+
+    pub fn https(&self) -> Result<SocketAddr> {
+        Ok(self.https.local_addr()?)
+    }
+
+    pub fn http(&self) -> Option<SocketAddr> {
+        self.http.as_ref()?.local_addr().ok()
+    }
+
+    pub fn serve(
+        self,
+        identity: &Identity,
+        gateway: Arc<Gateway>,
+        api: Option<axum::Router>,
+    ) -> Result<Serving> {
+        let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
+        let tls = tls::server(
+            identity.ca(),
+            identity.credential(),
+            ClientCertificate::Unasked,
+            &protocols,
+        )?;
+        tracing::info!("serving https://{}", self.https()?);
+        let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+        let front = Arc::new(Front { gateway, api, stop: stop.clone() });
+        tasks.spawn(serve::serve(self.https, Some(tls), front.clone(), stop.clone()));
+        if let Some(http) = self.http {
+            tasks.spawn(serve::serve(http, None, front, stop.clone()));
+        }
+        Ok(Serving { stop, tasks })
+    }
+}
+
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    let open = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    open().map_err(|error| listen_error("TCP", address, flag, &error))
+}
+
+pub fn listen_error(
+    protocol: &str,
+    address: SocketAddr,
+    flag: &str,
+    error: &std::io::Error,
+) -> anyhow::Error {
+    let (ip, port) = (address.ip(), address.port());
+    match error.kind() {
+        std::io::ErrorKind::AddrInUse => {
+            anyhow!(
+                "{protocol} port {port} on {ip} is already in use; free it, or choose another with {flag}"
+            )
+        }
+        _ => anyhow!("cannot listen on {protocol} {address} ({flag}): {error}"),
+    }
+}
+
+pub struct Serving {
+    stop: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+impl Serving {
+    pub fn stop_accepting(&self) {
+        self.stop.cancel();
+    }
+
+    /// Serves until a signal, then lets open requests finish. A second signal cuts them.
+    pub async fn until_stopped(self, signals: &mut StopSignals) {
+        signals.next().await;
+        tracing::info!("stopping once open requests have finished");
+        self.stop_accepting();
+        tokio::select! {
+            _ = tokio::time::timeout(DRAIN_DEADLINE, self.tasks.join_all()) => {}
+            () = signals.next() => {}
+        }
+    }
+}
+
+struct Front {
+    gateway: Arc<Gateway>,
+    api: Option<axum::Router>,
+    stop: CancellationToken,
+}
+
+impl Handler for Front {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        if request.uri().path() == "/healthz" {
+            return if self.gateway.has_routes() && !self.stop.is_cancelled() {
+                body::answer(StatusCode::OK, "ok\n")
+            } else {
+                body::answer(StatusCode::SERVICE_UNAVAILABLE, "")
+            };
+        }
+        match &self.api {
+            Some(api) if !Gateway::takes(&request) => {
+                let Ok(response) = api.clone().call(request).await;
+                response.map(body::boxed)
+            }
+            _ => self.gateway.handle(request).await,
+        }
+    }
+}

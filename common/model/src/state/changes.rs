@@ -1,0 +1,160 @@
+//! What the control loop does to deployments and their replicas.
+
+use std::sync::Arc;
+
+use super::{Applying, Owner, Phase, Replica, Stage, State};
+use crate::command::{Change, Decision, Rejection};
+use crate::hardware::Booking;
+use crate::ids::{Key, NodeId, ReplicaId};
+use crate::report::Failure;
+
+impl State {
+    pub(super) fn apply_decision(&mut self, decision: Decision, entry: &mut Applying) {
+        let Decision { deployment: key, generation, changes } = decision;
+        // Whether or not it all applies, the control loop looks again.
+        entry.touched.deployments.insert(key.clone());
+        if self.deployments.get(&key).is_some_and(|current| current.generation == generation) {
+            let mut changes = changes.into_iter();
+            let _ = changes.try_for_each(|change| self.apply_change(&key, change, entry));
+        }
+    }
+
+    pub fn apply_change(
+        &mut self,
+        key: &Key,
+        change: Change,
+        entry: &mut Applying,
+    ) -> Result<(), Rejection> {
+        let deployment = self.deployments.get(key).ok_or(Rejection::Outdated)?;
+        let stage = |id| deployment.replicas.contains(id).then(|| self.replicas[id].stage);
+        let still_holds = match &change {
+            Change::Scale { .. } => deployment.phase.wants_replicas(),
+            Change::Place { replica, host, .. } => {
+                deployment.phase.wants_replicas()
+                    && self.hosts.contains_key(host)
+                    && !self.replicas.contains_key(replica)
+            }
+            Change::Route { replica, .. } | Change::Stop { replica, .. } => {
+                matches!(stage(replica), Some(Stage::Starting | Stage::Routed { .. }))
+            }
+            Change::Release { replica } => matches!(stage(replica), Some(Stage::Stopping { .. })),
+            Change::Succeed | Change::Fail(_) => {
+                matches!(deployment.phase, Phase::Deploying { .. })
+            }
+        };
+        if !still_holds {
+            return Err(Rejection::Outdated);
+        }
+        match change {
+            Change::Scale { desired, reason } => {
+                self.deployment_mut(key).resize(desired, reason, entry.at);
+            }
+            Change::Place { replica, host, booking, reason } => {
+                self.place(key, replica, host, booking, reason, entry)?;
+            }
+            Change::Route { replica, port } => self.route(key, &replica, port, entry),
+            Change::Stop { replica, reason } => self.stop(key, &replica, reason, entry),
+            Change::Release { replica } => self.release(key, &replica, entry),
+            Change::Succeed => self.end_deploy(key, None, entry),
+            Change::Fail(failure) => self.end_deploy(key, Some(failure), entry),
+        }
+        Ok(())
+    }
+
+    fn place(
+        &mut self,
+        key: &Key,
+        id: ReplicaId,
+        host_id: NodeId,
+        booking: Booking,
+        reason: String,
+        entry: &mut Applying,
+    ) -> Result<(), Rejection> {
+        let host = Arc::make_mut(&mut self.hosts[&host_id]);
+        booking.check_fit(&host.inventory, &host.booked)?;
+        host.booked.add(&booking);
+        host.replicas.insert(id.clone());
+        self.touch_assignments(host_id, entry);
+        let deployment = self.deployment_mut(key);
+        deployment.replicas.insert(id.clone());
+        let replica = Replica {
+            id: id.clone(),
+            owner: Owner::Deployment(key.clone()),
+            template: deployment.version.template,
+            host: host_id,
+            booking,
+            created: entry.at,
+            stage: Stage::Starting,
+            reason,
+        };
+        self.replicas.insert(id, Arc::new(replica));
+        self.serial += 1;
+        Ok(())
+    }
+
+    fn route(&mut self, key: &Key, id: &ReplicaId, port: u16, entry: &mut Applying) {
+        Arc::make_mut(&mut self.replicas[id]).stage = Stage::Routed { port };
+        self.touch_routes(key, entry);
+        // Replacing many slow starters one at a time is progress, not a timeout.
+        if let Phase::Deploying { since, fallback: Some(_) } = &mut self.deployment_mut(key).phase {
+            *since = entry.at;
+        }
+    }
+
+    fn stop(&mut self, key: &Key, id: &ReplicaId, reason: String, entry: &mut Applying) {
+        let replica = Arc::make_mut(&mut self.replicas[id]);
+        replica.stage = Stage::Stopping { revision: entry.index };
+        replica.reason = reason;
+        let host = replica.host;
+        self.touch_assignments(host, entry);
+        self.touch_routes(key, entry);
+    }
+
+    pub(super) fn stop_all(&mut self, key: &Key, reason: &str, entry: &mut Applying) {
+        self.deployment_mut(key).resize(0, reason, entry.at);
+        for id in &self.deployments[key].replicas.clone() {
+            if !self.replicas[id].is_stopping() {
+                self.stop(key, id, reason.into(), entry);
+            }
+        }
+    }
+
+    pub(super) fn release(&mut self, key: &Key, id: &ReplicaId, entry: &mut Applying) {
+        let replica = self.replicas.remove(id).expect("checked by the caller");
+        let host = Arc::make_mut(&mut self.hosts[&replica.host]);
+        host.booked.remove(&replica.booking);
+        host.replicas.remove(id);
+        self.deployment_mut(key).replicas.remove(id);
+        self.forget_if_deleted(key);
+        self.drop_unused_templates(key, std::iter::once(replica.template));
+        entry.touched.room = true;
+    }
+
+    fn end_deploy(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
+        let deployment = self.deployment_mut(key);
+        let templates = deployment.named_templates();
+        match (failure, deployment.fallback().cloned()) {
+            (None, _) => deployment.phase = Phase::Deployed,
+            (Some(failure), Some(fallback)) => {
+                deployment.phase = Phase::RolledBack(failure);
+                deployment.version = fallback;
+                deployment.keep_within_bounds(entry.at);
+            }
+            (Some(failure), None) => {
+                deployment.phase = Phase::Failed(failure);
+                self.stop_all(key, "the deploy failed", entry);
+                self.touch_routes(key, entry);
+            }
+        }
+        self.drop_unused_templates(key, templates);
+    }
+
+    fn touch_assignments(&mut self, host: NodeId, entry: &mut Applying) {
+        Arc::make_mut(&mut self.hosts[&host]).revision = entry.index;
+        entry.touched.hosts.insert(host);
+    }
+
+    pub(super) fn touch_routes(&self, deployment: &Key, entry: &mut Applying) {
+        entry.touched.endpoints.insert(deployment.sibling(&self.deployments[deployment].endpoint));
+    }
+}

@@ -1,0 +1,304 @@
+//! The replicated state. Applying the same entries gives the same state on every scheduler.
+//!
+//! The maps are persistent, so a clone is cheap: the control loop tries its decisions on one, and
+//! API calls read from one.
+
+mod changes;
+mod members;
+mod publish;
+mod specs;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+use crate::access::{Grant, MemberRole, TokenHash};
+use crate::command::{Command, Outcome, Rejection};
+use crate::hardware::{Booking, Inventory};
+use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
+use crate::report::Failure;
+use crate::spec::{Model, Settings, Template};
+use crate::units::Timestamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    /// The cluster's epoch, and the index of the last entry applied.
+    pub stamp: Stamp,
+    /// Encrypted under the cluster key, which never enters the log.
+    pub sealed_ca_key: Arc<[u8]>,
+    pub members: OrdMap<NodeId, Member>,
+    pub schedulers: OrdMap<NodeId, Address>,
+    pub tokens: OrdMap<TokenHash, Grant>,
+    pub join_tokens: OrdMap<TokenHash, JoinToken>,
+    pub hosts: OrdMap<NodeId, Arc<Host>>,
+    pub models: OrdMap<Key, Arc<StoredModel>>,
+    pub templates: OrdMap<TemplateId, Arc<StoredTemplate>>,
+    pub deployments: OrdMap<Key, Arc<Deployment>>,
+    pub endpoints: OrdMap<Key, Arc<Endpoint>>,
+    pub replicas: OrdMap<ReplicaId, Arc<Replica>>,
+    /// Numbers templates and replicas.
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub role: MemberRole,
+    pub name: Name,
+    /// The founder has none.
+    pub joined_with: Option<TokenHash>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinToken {
+    pub role: MemberRole,
+    pub expires: Timestamp,
+    pub uses_left: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: Name,
+    pub inventory: Inventory,
+    pub replicas: OrdSet<ReplicaId>,
+    /// The sum of its replicas' bookings, stopping ones included.
+    pub booked: Booking,
+    /// When its assignments last changed.
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredModel(#[serde(with = "crate::json_inside")] pub Model);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredTemplate(#[serde(with = "crate::json_inside")] pub Template);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// Deployments in the endpoint's project, with percentages that sum to 100.
+    pub traffic: Vec<(Name, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub model: Name,
+    pub endpoint: Name,
+    pub version: Version,
+    /// The index of the entry in which a user last changed it.
+    pub generation: u64,
+    pub phase: Phase,
+    pub desired: u32,
+    /// The latest changes of `desired`, oldest first.
+    pub resizes: VecDeque<Resize>,
+    pub replicas: OrdSet<ReplicaId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub template: TemplateId,
+    #[serde(with = "crate::json_inside")]
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Deploying {
+        since: Timestamp,
+        /// The last version that deployed, which a failure returns to.
+        fallback: Option<Version>,
+    },
+    Deployed,
+    /// An update failed, and the version before it is in force again.
+    RolledBack(Failure),
+    /// It has never deployed, and holds nothing.
+    Failed(Failure),
+    Deleting,
+}
+
+impl Phase {
+    pub fn wants_replicas(&self) -> bool {
+        !matches!(self, Self::Failed(_) | Self::Deleting)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resize {
+    pub at: Timestamp,
+    pub from: u32,
+    pub to: u32,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Owner {
+    Deployment(Key),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replica {
+    pub id: ReplicaId,
+    pub owner: Owner,
+    pub template: TemplateId,
+    pub host: NodeId,
+    pub booking: Booking,
+    pub created: Timestamp,
+    pub stage: Stage,
+    /// Why it is on this host or, once stopping, why it is stopping.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    /// It has not been ready yet.
+    Starting,
+    Routed {
+        port: u16,
+    },
+    /// Left out of its host's assignments from this revision on. It holds its booking until the
+    /// host reports it gone.
+    Stopping {
+        revision: u64,
+    },
+}
+
+impl Replica {
+    pub fn is_stopping(&self) -> bool {
+        matches!(self.stage, Stage::Stopping { .. })
+    }
+
+    pub fn deployment(&self) -> &Key {
+        let Owner::Deployment(key) = &self.owner;
+        key
+    }
+}
+
+/// What applying entries has changed, so that work follows change and not the size of the fleet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Touched {
+    pub hosts: BTreeSet<NodeId>,
+    pub deployments: BTreeSet<Key>,
+    pub endpoints: BTreeSet<Key>,
+    pub schedulers: bool,
+    /// A pending replica may now fit.
+    pub room: bool,
+}
+
+/// The entry that is being applied.
+pub struct Applying {
+    pub index: u64,
+    /// The proposer's clock.
+    pub at: Timestamp,
+    pub touched: Touched,
+}
+
+impl State {
+    /// The state of a new cluster, as of log index 1.
+    pub fn founded(
+        founder: NodeId,
+        name: Name,
+        address: Address,
+        admin_token: TokenHash,
+        sealed_ca_key: &[u8],
+    ) -> Self {
+        Self {
+            stamp: Stamp { epoch: 1, revision: 1 },
+            sealed_ca_key: sealed_ca_key.into(),
+            members: OrdMap::unit(
+                founder,
+                Member { role: MemberRole::Scheduler, name, joined_with: None },
+            ),
+            schedulers: OrdMap::unit(founder, address),
+            tokens: OrdMap::unit(admin_token, Grant::ADMIN),
+            // Gives each cluster its own run of replica ids.
+            serial: founder.0 >> 32,
+            ..Self::default()
+        }
+    }
+
+    pub fn apply(&mut self, command: Command, entry: &mut Applying) -> Result<Outcome, Rejection> {
+        match command {
+            Command::Apply { project, specs } => {
+                return self.apply_specs(&project, specs, entry).map(Outcome::Applied);
+            }
+            Command::Join(join) => return self.join(join, entry).map(Outcome::Joined),
+            Command::Delete(key) => self.delete(&key, entry)?,
+            Command::CreateJoinToken(hash, token) => self.create_join_token(hash, token, entry),
+            Command::SetSchedulerAddress(id, address) => {
+                *self.schedulers.get_mut(&id).ok_or(Rejection::Outdated)? = address;
+                entry.touched.schedulers = true;
+            }
+            Command::RemoveHost(id) => self.remove_host(id, entry),
+            Command::RecordHosts(hosts) => {
+                for (id, inventory) in hosts {
+                    self.record_host(id, inventory, entry);
+                }
+            }
+            Command::Decide(decisions) => {
+                for decision in decisions {
+                    self.apply_decision(decision, entry);
+                }
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    pub fn template(&self, id: TemplateId) -> &Template {
+        &self.templates[&id].0
+    }
+
+    pub fn replicas_of<'a>(
+        &'a self,
+        deployment: &'a Deployment,
+    ) -> impl Iterator<Item = &'a Replica> {
+        deployment.replicas.iter().map(|id| &*self.replicas[id])
+    }
+
+    pub fn zone_of(&self, replica: &Replica) -> &Name {
+        &self.hosts[&replica.host].inventory.zone
+    }
+
+    /// The id for a deployment's next replica.
+    pub fn next_replica_id(&self, deployment: &Key) -> ReplicaId {
+        (self.serial..)
+            .map(|serial| ReplicaId::new(&deployment.name, serial))
+            .find(|id| !self.replicas.contains_key(id))
+            .expect("there are more ids than replicas")
+    }
+
+    /// For keys that the state itself refers to.
+    fn deployment_mut(&mut self, key: &Key) -> &mut Deployment {
+        Arc::make_mut(&mut self.deployments[key])
+    }
+}
+
+impl Deployment {
+    const RESIZES_KEPT: usize = 10;
+
+    fn resize(&mut self, to: u32, reason: impl Into<String>, at: Timestamp) {
+        if to == self.desired {
+            return;
+        }
+        if self.resizes.len() == Self::RESIZES_KEPT {
+            self.resizes.pop_front();
+        }
+        self.resizes.push_back(Resize { at, from: self.desired, to, reason: reason.into() });
+        self.desired = to;
+    }
+
+    fn keep_within_bounds(&mut self, at: Timestamp) {
+        let (min, max) = (self.version.settings.scaling.min, self.version.settings.scaling.max);
+        if self.desired < min {
+            self.resize(min, format!("min is {min}"), at);
+        } else if self.desired > max {
+            self.resize(max, format!("max is {max}"), at);
+        }
+    }
+
+    fn fallback(&self) -> Option<&Version> {
+        match &self.phase {
+            Phase::Deploying { fallback, .. } => fallback.as_ref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The views of the state that agents and gateways receive.
+
+use super::{Stage, State};
+use crate::assignment::{Assignment, Assignments};
+use crate::ids::{Address, Key, Name, NodeId, Stamp};
+use crate::routes::{Directory, Route, RouteUpdate, Split, Target};
+
+impl State {
+    /// `None` for a host that is not recorded: silence never means stop.
+    pub fn assignments(&self, host: NodeId) -> Option<Assignments> {
+        let host = self.hosts.get(&host)?;
+        let replicas = (host.replicas.iter().map(|id| &self.replicas[id]))
+            .filter(|replica| !replica.is_stopping())
+            .map(|replica| {
+                let template = self.template(replica.template);
+                (replica.id.clone(), Assignment::new(replica.booking.clone(), template))
+            })
+            .collect();
+        Some(Assignments { stamp: Stamp { revision: host.revision, ..self.stamp }, replicas })
+    }
+
+    pub fn all_routes(&self) -> RouteUpdate {
+        let tokens = self.tokens.iter().map(|(hash, grant)| (*hash, grant.clone())).collect();
+        RouteUpdate { complete: true, tokens: Some(tokens), ..self.routes(self.endpoints.keys()) }
+    }
+
+    pub fn routes<'a>(&self, endpoints: impl IntoIterator<Item = &'a Key>) -> RouteUpdate {
+        let route = |key: &Key| {
+            let traffic = self.endpoints.get(key)?.traffic.iter();
+            let splits = traffic.map(|(name, percent)| self.split(key, name, *percent)).collect();
+            Some(Route { splits })
+        };
+        let endpoints = endpoints.into_iter().map(|key| (key.clone(), route(key))).collect();
+        RouteUpdate { stamp: self.stamp, complete: false, endpoints, tokens: None }
+    }
+
+    fn split(&self, endpoint: &Key, name: &Name, percent: u32) -> Split {
+        let deployment = &self.deployments[&endpoint.sibling(name)];
+        let targets = self.replicas_of(deployment).filter_map(|replica| {
+            let Stage::Routed { port } = replica.stage else { return None };
+            let host = self.hosts[&replica.host].inventory.address.clone();
+            Some(Target {
+                replica: replica.id.clone(),
+                host: replica.host,
+                address: Address { host, port },
+                concurrency_limit: self.template(replica.template).concurrency_limit,
+            })
+        });
+        Split {
+            deployment: name.clone(),
+            percent,
+            failed: !deployment.phase.wants_replicas(),
+            targets: targets.collect(),
+        }
+    }
+
+    pub fn directory(&self) -> Directory {
+        Directory { stamp: self.stamp, schedulers: self.schedulers.clone().into_iter().collect() }
+    }
+}

@@ -1,0 +1,134 @@
+//! What users do to deployments.
+
+use std::sync::Arc;
+
+use super::{Applying, Deployment, Endpoint, Phase, State, StoredModel, StoredTemplate, Version};
+use crate::command::{Applied, ApplyEffect, Rejection};
+use crate::ids::{Key, Name, TemplateId};
+use crate::spec::{Spec, Template};
+
+impl State {
+    pub(super) fn apply_specs(
+        &mut self,
+        project: &Name,
+        specs: Vec<Spec>,
+        entry: &mut Applying,
+    ) -> Result<Vec<Applied>, Rejection> {
+        for spec in &specs {
+            if let Some(violation) = spec.violations().into_iter().next() {
+                return Err(Rejection::Invalid(spec.name.clone(), violation));
+            }
+        }
+        let apply = |spec: Spec| {
+            let key = Key { project: project.clone(), name: spec.name.clone() };
+            let effect = self.apply_spec(&key, spec, entry);
+            Applied { effect, generation: self.deployments[&key].generation, name: key.name }
+        };
+        Ok(specs.into_iter().map(apply).collect())
+    }
+
+    fn apply_spec(&mut self, key: &Key, spec: Spec, entry: &mut Applying) -> ApplyEffect {
+        let before = self.deployments.get(key).cloned();
+        let running = before.as_deref().filter(|before| before.phase.wants_replicas());
+        self.models.insert(key.clone(), Arc::new(StoredModel(spec.template.model.clone())));
+        let template = self.intern_template(before.as_deref(), spec.template);
+        let version = Version { template, settings: spec.settings };
+        let effect = match running {
+            None => ApplyEffect::Created,
+            Some(running) if running.version.template != template => ApplyEffect::Replacing,
+            Some(running) if running.version != version => ApplyEffect::Adjusted,
+            Some(running) => {
+                if let Phase::RolledBack(_) = running.phase {
+                    self.deployment_mut(key).phase = Phase::Deployed;
+                }
+                return ApplyEffect::Unchanged;
+            }
+        };
+        let fallback = running.and_then(|running| match &running.phase {
+            Phase::Deploying { fallback, .. } => fallback.clone(),
+            _ => Some(running.version.clone()),
+        });
+        let mut deployment = Deployment {
+            model: key.name.clone(),
+            endpoint: key.name.clone(),
+            version,
+            generation: entry.index,
+            phase: Phase::Deploying { since: entry.at, fallback },
+            desired: running.map_or(0, |running| running.desired),
+            resizes: running.map(|running| running.resizes.clone()).unwrap_or_default(),
+            replicas: before.as_ref().map(|before| before.replicas.clone()).unwrap_or_default(),
+        };
+        deployment.keep_within_bounds(entry.at);
+        self.deployments.insert(key.clone(), Arc::new(deployment));
+        let traffic = vec![(key.name.clone(), 100)];
+        self.endpoints.insert(key.clone(), Arc::new(Endpoint { traffic }));
+        self.touch_routes(key, entry);
+        entry.touched.deployments.insert(key.clone());
+        if let Some(before) = before {
+            self.drop_unused_templates(key, before.named_templates());
+        }
+        effect
+    }
+
+    /// Reuses the id of an equal template, so that going back to one keeps its replicas.
+    fn intern_template(&mut self, owner: Option<&Deployment>, template: Template) -> TemplateId {
+        let mut known = owner.into_iter().flat_map(|owner| self.templates_in_use(owner));
+        if let Some(id) = known.find(|id| *self.template(*id) == template) {
+            return id;
+        }
+        drop(known);
+        let id = TemplateId(self.serial);
+        self.serial += 1;
+        self.templates.insert(id, Arc::new(StoredTemplate(template)));
+        id
+    }
+
+    fn templates_in_use<'a>(&'a self, owner: &'a Deployment) -> impl Iterator<Item = TemplateId> {
+        owner.named_templates().chain(self.replicas_of(owner).map(|replica| replica.template))
+    }
+
+    /// A template belongs to one deployment, so only that one is searched.
+    pub(super) fn drop_unused_templates(
+        &mut self,
+        owner: &Key,
+        candidates: impl Iterator<Item = TemplateId>,
+    ) {
+        for id in candidates {
+            let owner = self.deployments.get(owner);
+            if !owner.is_some_and(|owner| self.templates_in_use(owner).any(|used| used == id)) {
+                self.templates.remove(&id);
+            }
+        }
+    }
+
+    pub(super) fn delete(&mut self, key: &Key, entry: &mut Applying) -> Result<(), Rejection> {
+        let before = self.deployments.get(key).cloned();
+        let before = before.ok_or_else(|| Rejection::NoSuchDeployment(key.clone()))?;
+        self.touch_routes(key, entry);
+        self.endpoints.remove(&key.sibling(&before.endpoint));
+        self.models.remove(&key.sibling(&before.model));
+        let deployment = self.deployment_mut(key);
+        deployment.phase = Phase::Deleting;
+        deployment.generation = entry.index;
+        self.stop_all(key, "the deployment was deleted", entry);
+        self.forget_if_deleted(key);
+        self.drop_unused_templates(key, before.named_templates());
+        entry.touched.deployments.insert(key.clone());
+        Ok(())
+    }
+
+    pub(super) fn forget_if_deleted(&mut self, key: &Key) {
+        let deployment = &self.deployments[key];
+        if deployment.phase == Phase::Deleting && deployment.replicas.is_empty() {
+            self.templates.remove(&deployment.version.template);
+            self.deployments.remove(key);
+        }
+    }
+}
+
+impl Deployment {
+    pub(super) fn named_templates(&self) -> impl Iterator<Item = TemplateId> + use<> {
+        let fallback = self.fallback().map(|version| version.template);
+        std::iter::once(self.version.template).chain(fallback)
+    }
+}

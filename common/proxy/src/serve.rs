@@ -1,0 +1,125 @@
+//! Accepting connections and serving HTTP/1.1 and HTTP/2 on them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use rustls::ServerConfig;
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::body::Body;
+use crate::hop;
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+/// Also how long an idle HTTP/1.1 connection is kept, so it outlasts load balancers' own limits.
+const HEADER_LIMIT: Duration = Duration::from_secs(620);
+
+pub trait Handler: Send + Sync + 'static {
+    fn handle(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Body>> + Send;
+
+    /// Whether to serve a caller whose certificate chain TLS has verified.
+    fn accepts(&self, _chain: &[CertificateDer]) -> bool {
+        true
+    }
+}
+
+/// Serves until `stop`, and then until open requests have finished. Dropping it cuts them.
+pub async fn serve<H: Handler>(
+    listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+    handler: Arc<H>,
+    stop: CancellationToken,
+) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(greet(stream, tls.clone(), handler.clone(), stop.child_token()));
+                }
+                Err(error) => {
+                    // Most likely out of descriptors, which only time cures.
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            },
+            Some(_) = connections.join_next() => {}
+            () = stop.cancelled() => break,
+        }
+    }
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn greet<H: Handler>(
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    handler: Arc<H>,
+    stop: CancellationToken,
+) {
+    // Tokens of a streamed answer must not wait for a full packet.
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, handler, stop).await };
+    let handshake = tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(tls).accept(stream));
+    match stop.run_until_cancelled(handshake).await {
+        Some(Ok(Ok(stream))) => {
+            if handler.accepts(stream.get_ref().1.peer_certificates().unwrap_or_default()) {
+                converse(stream, handler, stop).await;
+            }
+        }
+        Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
+        Some(Err(_)) | None => {}
+    }
+}
+
+async fn converse<H: Handler>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    handler: Arc<H>,
+    stop: CancellationToken,
+) {
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_LIMIT)
+        .max_buf_size(hop::HTTP1_BUFFER);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .initial_stream_window_size(hop::STREAM_WINDOW)
+        .initial_connection_window_size(hop::CONNECTION_WINDOW)
+        .max_send_buf_size(hop::STREAM_WINDOW as usize)
+        .max_header_list_size(hop::HTTP1_BUFFER as u32 * 2)
+        .max_concurrent_streams(hop::MAX_STREAMS)
+        .max_pending_accept_reset_streams(hop::MAX_STREAMS as usize)
+        .keep_alive_interval(hop::PING_INTERVAL)
+        .keep_alive_timeout(hop::PING_LIMIT);
+    let service = service_fn(move |request| {
+        let response = handler.clone().handle(request);
+        async move { Ok::<_, Infallible>(response.await) }
+    });
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let ended = tokio::select! {
+        ended = connection.as_mut() => ended,
+        () = stop.cancelled() => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!("a connection ended badly: {error}");
+    }
+}

@@ -1,0 +1,132 @@
+//! A request body that streams, yet can be sent again for as long as it may be refused.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use berth_proxy::body::BoxError;
+use berth_proxy::hop::MOST_SENT_BEFORE_ADMISSION;
+use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
+use hyper::body::{Body, Frame, Incoming};
+use parking_lot::Mutex;
+
+pub struct Replay(Option<Arc<Mutex<Recording>>>);
+
+struct Recording {
+    source: Incoming,
+    ended: bool,
+    /// All that has been read, until it can no longer be needed.
+    kept: Option<Kept>,
+    attempt: u32,
+    client_failed: bool,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// Copied, since many tiny chunks would each pin a whole read buffer.
+    data: BytesMut,
+    trailers: Option<HeaderMap>,
+}
+
+impl Replay {
+    pub fn new(source: Incoming) -> Self {
+        Self((!source.is_end_stream()).then(|| {
+            let kept = Some(Kept::default());
+            Arc::new(Mutex::new(Recording {
+                source,
+                ended: false,
+                kept,
+                attempt: 0,
+                client_failed: false,
+            }))
+        }))
+    }
+
+    /// The body from its start, if that is still possible. Earlier attempts fail from now on.
+    pub fn attempt(&self) -> Option<Attempt> {
+        let Some(shared) = &self.0 else { return Some(Attempt::empty()) };
+        let mut recording = shared.lock();
+        recording.attempt += 1;
+        let Kept { data, trailers } = recording.kept.as_ref()?;
+        Some(Attempt {
+            data: Bytes::copy_from_slice(data),
+            trailers: trailers.clone(),
+            live: (!recording.ended).then(|| (shared.clone(), recording.attempt)),
+        })
+    }
+
+    pub fn admitted(self) {
+        if let Some(shared) = self.0 {
+            shared.lock().kept = None;
+        }
+    }
+
+    pub fn client_failed(&self) -> bool {
+        self.0.as_ref().is_some_and(|shared| shared.lock().client_failed)
+    }
+}
+
+/// What earlier attempts read, and then the rest as it arrives.
+pub struct Attempt {
+    data: Bytes,
+    trailers: Option<HeaderMap>,
+    live: Option<(Arc<Mutex<Recording>>, u32)>,
+}
+
+impl Attempt {
+    pub fn empty() -> Self {
+        Self { data: Bytes::new(), trailers: None, live: None }
+    }
+}
+
+impl Body for Attempt {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if !self.data.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.data)))));
+        }
+        if let Some(trailers) = self.trailers.take() {
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
+        }
+        let Some((shared, attempt)) = &self.live else { return Poll::Ready(None) };
+        let mut recording = shared.lock();
+        if recording.attempt != *attempt {
+            return Poll::Ready(Some(Err("the request went to another replica".into())));
+        }
+        let frame = ready!(Pin::new(&mut recording.source).poll_frame(context));
+        recording.note(frame.as_ref());
+        let ended = recording.ended;
+        drop(recording);
+        if ended {
+            self.live = None;
+        }
+        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.data.is_empty() && self.trailers.is_none() && self.live.is_none()
+    }
+}
+
+impl Recording {
+    fn note(&mut self, frame: Option<&hyper::Result<Frame<Bytes>>>) {
+        match (frame, &mut self.kept) {
+            (None, _) => self.ended = true,
+            (Some(Err(_)), _) => (self.client_failed, self.kept) = (true, None),
+            (Some(Ok(frame)), kept) => {
+                self.ended = self.source.is_end_stream();
+                if let Some(kept) = kept {
+                    kept.data.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                    kept.trailers = frame.trailers_ref().cloned();
+                }
+                kept.take_if(|kept| kept.data.len() > MOST_SENT_BEFORE_ADMISSION);
+            }
+        }
+    }
+}

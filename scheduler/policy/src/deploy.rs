@@ -1,0 +1,65 @@
+//! Whether a deploy has succeeded or failed.
+
+use berth_model::command::Change;
+use berth_model::limits::FAILED_STARTS_PER_DEPLOY;
+use berth_model::report::{Condition, Failure};
+use berth_model::state::{Deployment, Phase, Replica, Stage};
+use berth_model::units::show_duration;
+
+use crate::{Pending, View};
+
+pub fn outcome<'a>(
+    view: View<'a>,
+    deployment: &'a Deployment,
+    pending: Option<&Pending>,
+) -> Option<Change> {
+    let Phase::Deploying { .. } = deployment.phase else { return None };
+    let (current, outdated): (Vec<&Replica>, Vec<&Replica>) =
+        view.live(deployment).partition(|replica| replica.template == deployment.version.template);
+    let settings = &deployment.version.settings;
+    let (ready, min) =
+        (current.iter().filter(|each| view.is_ready(each)).count(), settings.scaling.min);
+    if outdated.is_empty() && ready >= min as usize {
+        return Some(Change::Succeed);
+    }
+
+    let never_ready = || current.iter().filter(|replica| replica.stage == Stage::Starting);
+    let lives = || never_ready().filter_map(|replica| Some((replica, &view.report(replica)?.life)));
+    let hopeless = lives().find_map(|(replica, life)| {
+        let failure = life.last_failure.as_ref()?;
+        let what = match life.condition {
+            Condition::Broken => "cannot start".into(),
+            Condition::Ready => return None,
+            _ if life.restarts >= FAILED_STARTS_PER_DEPLOY => {
+                format!("failed {} starts", life.restarts)
+            }
+            _ => return None,
+        };
+        let host = &view.state.hosts[&replica.host].name;
+        let message = format!("replica {} on {host} {what}: {}", replica.id, failure.message);
+        Some(Failure { message, log: failure.log.clone() })
+    });
+    if let Some(failure) = hopeless {
+        return Some(Change::Fail(failure));
+    }
+
+    if !timed_out(view, deployment) {
+        return None;
+    }
+    let last_failure = lives().find_map(|(_, life)| life.last_failure.as_ref());
+    let timeout = show_duration(settings.deploy_timeout);
+    let mut message =
+        format!("{ready} of {min} replicas were ready after deployTimeout ({timeout})");
+    let causes = [pending.map(|pending| &pending.reason), last_failure.map(|last| &last.message)];
+    for cause in causes.into_iter().flatten() {
+        message += &format!("; {cause}");
+    }
+    let log = last_failure.map(|failure| failure.log.clone()).unwrap_or_default();
+    Some(Change::Fail(Failure { message, log }))
+}
+
+pub fn timed_out(view: View, deployment: &Deployment) -> bool {
+    let Phase::Deploying { since, .. } = deployment.phase else { return false };
+    // Time in which this scheduler was not running says nothing about the deploy.
+    view.now.since(since.max(view.listening_since())) >= deployment.version.settings.deploy_timeout
+}

@@ -1,0 +1,111 @@
+//! The hard constraints: what a replica would book on a host, or why it cannot go there.
+
+use berth_model::hardware::{Booking, Device, Inventory, Shortage};
+use berth_model::spec::{GpuAmount, GpuRequest, Resources};
+use berth_model::units::{Cpu, Memory};
+
+const DEFAULT_CPU: Cpu = Cpu::cores(1);
+const DEFAULT_MEMORY: Memory = Memory::mib(512);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Misfit {
+    Silent,
+    NoSuchGpu,
+    GpusTaken,
+    Cpu,
+    Memory,
+    TooManyReplicas,
+    Uneven,
+}
+
+impl Misfit {
+    /// Follows a count of hosts.
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Silent => "not reporting",
+            Self::NoSuchGpu => "without such GPUs",
+            Self::GpusTaken => "with those GPUs taken",
+            Self::Cpu => "with too little free CPU",
+            Self::Memory => "with too little free memory",
+            Self::TooManyReplicas => "at the limit of replicas per host",
+            Self::Uneven => "in a zone that `spread: strict` would make uneven",
+        }
+    }
+}
+
+pub fn book(wanted: &Resources, host: &Inventory, taken: &Booking) -> Result<Booking, Misfit> {
+    let (devices, cpu, memory) = match &wanted.gpu {
+        None => (Vec::new(), DEFAULT_CPU, DEFAULT_MEMORY),
+        Some(request) => {
+            let devices = pick_devices(request, host, taken)?;
+            let (part, whole) = fraction_of_host(&devices, host);
+            let cpu = Cpu((host.cpu.0 * part / whole).max(1));
+            let ids = devices.iter().map(|device| device.id.clone()).collect();
+            (ids, cpu, Memory(host.memory.0 * part / whole))
+        }
+    };
+    let booking = Booking {
+        cpu: wanted.cpu.unwrap_or(cpu),
+        memory: wanted.memory.unwrap_or(memory),
+        devices,
+    };
+    booking.check_fit(host, taken).map_err(|shortage| match shortage {
+        Shortage::Cpu => Misfit::Cpu,
+        Shortage::Memory => Misfit::Memory,
+        Shortage::DeviceMissing(_) | Shortage::DeviceTaken(_) => Misfit::GpusTaken,
+    })?;
+    Ok(booking)
+}
+
+fn pick_devices<'a>(
+    request: &GpuRequest,
+    host: &'a Inventory,
+    taken: &Booking,
+) -> Result<Vec<Device<'a>>, Misfit> {
+    let (count, profile) = match &request.amount {
+        GpuAmount::Whole(count) => (*count as usize, None),
+        GpuAmount::Mig(profile) => (1, Some(profile)),
+    };
+    let mut suitable: Vec<_> = (host.devices())
+        .filter(|device| device.profile == profile)
+        .filter(|device| request.kind.as_ref().is_none_or(|kind| *kind == device.gpu.kind))
+        .collect();
+    // One replica's GPUs are all of one type. Partitions fill the fullest card first.
+    suitable.sort_by_key(|device| {
+        let parts = device.gpu.partitions().iter();
+        let in_use = parts.filter(|part| taken.devices.contains(&part.uuid)).count();
+        (&device.gpu.kind, std::cmp::Reverse(in_use))
+    });
+    let smallest_sufficient_group = |devices: &[Device<'a>]| {
+        let groups = devices.chunk_by(|a, b| a.gpu.kind == b.gpu.kind);
+        let group = groups.filter(|group| group.len() >= count).min_by_key(|group| group.len())?;
+        Some(group[..count].to_vec())
+    };
+    smallest_sufficient_group(&suitable).ok_or(Misfit::NoSuchGpu)?;
+    suitable.retain(|device| !taken.devices.contains(device.id));
+    smallest_sufficient_group(&suitable).ok_or(Misfit::GpusTaken)
+}
+
+/// As numerator and denominator. A partition counts as its compute slices' part of one card.
+fn fraction_of_host(devices: &[Device], host: &Inventory) -> (u64, u64) {
+    let cards = host.gpus.len() as u64;
+    match devices {
+        [Device { profile: Some(profile), gpu, .. }] => {
+            let slices = profile.compute_slices();
+            let of = gpu.mig.as_ref().map_or(slices, |mig| mig.compute_slices.max(slices));
+            (slices.into(), cards * u64::from(of))
+        }
+        _ => (devices.len() as u64, cards),
+    }
+}
+
+/// Such as `2 h100-80gb GPUs, 4 CPU`.
+pub fn describe(wanted: &Resources) -> String {
+    let without_gpu = wanted.gpu.is_none();
+    let parts = [
+        wanted.gpu.as_ref().map(ToString::to_string),
+        wanted.cpu.or(without_gpu.then_some(DEFAULT_CPU)).map(|cpu| format!("{cpu} CPU")),
+        wanted.memory.or(without_gpu.then_some(DEFAULT_MEMORY)).map(|memory| memory.to_string()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,148 @@
+//! Puts the decisions together, for the control loop and for `berth why`.
+
+use std::collections::BTreeSet;
+
+use berth_model::command::{Change, Decision};
+use berth_model::ids::Key;
+use berth_model::report::Condition;
+use berth_model::state::{Applying, Deployment, Replica, Stage, State, Touched};
+
+use crate::rollout::{self, Step};
+use crate::{View, deploy, risk, scaling};
+
+/// Keeps an entry small and the leader responsive. Applying a plan brings about the next one.
+const CHANGES_PER_PLAN: usize = 256;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub decisions: Vec<Decision>,
+    /// Deployments to plan again when room appears.
+    pub pending: BTreeSet<Key>,
+}
+
+/// Replicas that are wanted, and that no host can take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub count: u32,
+    pub reason: String,
+}
+
+/// Plans for deployments from `due`, removing each, until the plan is full.
+pub fn plan(view: View, due: &mut BTreeSet<Key>) -> Plan {
+    let mut draft = Draft {
+        state: view.state.clone(),
+        entry: Applying {
+            index: view.state.stamp.revision + 1,
+            at: view.now,
+            touched: Touched::default(),
+        },
+        changes: Vec::new(),
+        budget: CHANGES_PER_PLAN,
+    };
+    let mut plan = Plan::default();
+    while draft.budget > 0
+        && let Some(key) = due.pop_first()
+    {
+        let Some(deployment) = view.state.deployments.get(&key) else { continue };
+        if draft.decide(view, &key, deployment).is_some() {
+            plan.pending.insert(key.clone());
+        }
+        let changes = std::mem::take(&mut draft.changes);
+        if !changes.is_empty() {
+            let generation = deployment.generation;
+            plan.decisions.push(Decision { deployment: key, generation, changes });
+        }
+    }
+    plan
+}
+
+/// The state as it will be, so that each choice sees those before it.
+struct Draft {
+    state: State,
+    entry: Applying,
+    changes: Vec<Change>,
+    budget: usize,
+}
+
+impl Draft {
+    fn decide(&mut self, view: View, key: &Key, deployment: &Deployment) -> Option<Pending> {
+        for replica in view.state.replicas_of(deployment) {
+            if let Some(change) = reported_progress(view, replica) {
+                self.push(key, change);
+            }
+        }
+        if !deployment.phase.wants_replicas() {
+            return None;
+        }
+        let verdict = scaling::decide(view, key, deployment);
+        if verdict.count != deployment.desired {
+            self.push(key, Change::Scale { desired: verdict.count, reason: verdict.reason });
+        }
+        let pending = loop {
+            if self.budget == 0 {
+                return None;
+            }
+            let view = View { state: &self.state, ..view };
+            match rollout::next_step(view, key, &self.state.deployments[key]) {
+                Step::Change(change) => self.push(key, change),
+                Step::Pending(pending) => break Some(pending),
+                Step::Nothing => break None,
+            }
+        };
+        let view = View { state: &self.state, ..view };
+        if let Some(outcome) = deploy::outcome(view, &self.state.deployments[key], pending.as_ref())
+        {
+            self.push(key, outcome);
+        }
+        pending
+    }
+
+    fn push(&mut self, key: &Key, change: Change) {
+        let applied = self.state.apply_change(key, change.clone(), &mut self.entry);
+        debug_assert_eq!(applied, Ok(()), "{change:?}");
+        self.changes.push(change);
+        self.budget = self.budget.saturating_sub(1);
+    }
+}
+
+/// Records that a replica has become ready, or is gone.
+fn reported_progress(view: View, replica: &Replica) -> Option<Change> {
+    let host = view.host(replica.host)?;
+    let report = host.replicas.get(&replica.id);
+    if let Stage::Stopping { revision } = replica.stage {
+        // An agent that has not seen the stop might yet start it.
+        let has_seen_stop =
+            host.stamp.epoch == view.state.stamp.epoch && host.stamp.revision >= revision;
+        return (has_seen_stop && report.is_none())
+            .then(|| Change::Release { replica: replica.id.clone() });
+    }
+    let port = report.filter(|report| report.life.condition == Condition::Ready)?.life.port?;
+    (replica.stage != Stage::Routed { port })
+        .then(|| Change::Route { replica: replica.id.clone(), port })
+}
+
+/// The reasons behind a deployment as it stands.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub count: String,
+    pub pending: Option<Pending>,
+    pub warnings: Vec<String>,
+}
+
+pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Explanation {
+    if !deployment.phase.wants_replicas() {
+        let count = deployment.resizes.back().map(|last| last.reason.clone()).unwrap_or_default();
+        return Explanation { count, pending: None, warnings: Vec::new() };
+    }
+    let missing = deployment.desired.saturating_sub(view.live(deployment).count() as u32);
+    let pending = match rollout::next_step(view, key, deployment) {
+        Step::Pending(pending) => Some(pending),
+        _ if missing > 0 => {
+            let reason = "there is room, and the leader has yet to commit the placement".into();
+            Some(Pending { count: missing, reason })
+        }
+        _ => None,
+    };
+    let count = scaling::decide(view, key, deployment).reason;
+    Explanation { count, pending, warnings: risk::warnings(view, deployment) }
+}

@@ -1,0 +1,64 @@
+//! The next step from the replicas that a deployment has towards those that it should have.
+
+use berth_model::command::Change;
+use berth_model::ids::Key;
+use berth_model::state::{Deployment, Replica, Stage};
+
+use crate::placement::{self, Placement};
+use crate::{Pending, View};
+
+pub enum Step {
+    Change(Change),
+    Pending(Pending),
+    Nothing,
+}
+
+/// Outdated replicas go one at a time, each after its replacement is ready.
+pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Step {
+    let live: Vec<_> = view.live(deployment).collect();
+    let (current, outdated): (Vec<&Replica>, Vec<&Replica>) =
+        live.iter().partition(|replica| replica.template == deployment.version.template);
+    let spread = deployment.version.settings.spread;
+    let stop = |replica: &Replica, reason: &str| {
+        Step::Change(Change::Stop { replica: replica.id.clone(), reason: reason.into() })
+    };
+    if let Some(replica) = outdated.iter().find(|replica| replica.stage == Stage::Starting) {
+        return stop(replica, "its spec was superseded before it was ready");
+    }
+
+    let desired = deployment.desired as usize;
+    let warming: Vec<_> = current.iter().copied().filter(|each| !view.is_ready(each)).collect();
+    let replacement_starting = !outdated.is_empty() && !warming.is_empty();
+    if live.len() > desired + usize::from(replacement_starting) {
+        let (candidates, reason) = if outdated.is_empty() || warming.len() > 1 {
+            (&current, "more replicas than are needed")
+        } else {
+            (&outdated, "replaced by a replica with the current spec")
+        };
+        let victim = placement::victim(view, spread, candidates, &live);
+        return victim.map_or(Step::Nothing, |victim| stop(victim, reason));
+    }
+
+    let none_draining = live.len() == deployment.replicas.len();
+    let replacing =
+        live.len() == desired && !outdated.is_empty() && warming.is_empty() && none_draining;
+    if live.len() >= desired && !replacing {
+        return Step::Nothing;
+    }
+    // Spread among current replicas only, since they are the ones that will remain.
+    let resources = &view.state.template(deployment.version.template).resources;
+    match placement::place(view, resources, spread, &current) {
+        Ok(Placement { host, booking, reason }) => {
+            let replica = view.state.next_replica_id(key);
+            Step::Change(Change::Place { replica, host, booking, reason })
+        }
+        Err(reason) if replacing => Step::Pending(Pending {
+            count: 1,
+            reason: format!(
+                "a replacement starts before the old replica stops, and {reason}; \
+                 add room, or delete the deployment and apply it again"
+            ),
+        }),
+        Err(reason) => Step::Pending(Pending { count: (desired - live.len()) as u32, reason }),
+    }
+}

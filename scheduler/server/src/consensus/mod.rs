@@ -1,0 +1,371 @@
+//! raft-rs and the replicated state, with no I/O, clock or unseeded randomness.
+
+mod log;
+mod membership;
+mod requests;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use berth_model::command::Command;
+use berth_model::ids::NodeId;
+use berth_model::state::{Applying, State, Touched};
+use berth_model::units::Timestamp;
+use berth_wire::{codec, disk};
+use protobuf::Message as _;
+pub use raft::eraftpb::Message;
+use raft::eraftpb::{ConfChange, Entry, EntryType, MessageType};
+use raft::{RawNode, SnapshotStatus, StateRole};
+
+use self::log::Log;
+pub use self::log::{FORMAT, Image, Stored, Write};
+use self::requests::{PendingRead, PendingWrite, Proposal, ReadProgress, Requests};
+pub use self::requests::{RequestId, WriteError, WriteResult};
+use crate::Effect;
+
+pub const TICK: Duration = Duration::from_millis(25);
+const HEARTBEAT_TICKS: usize = 2;
+/// A follower that hears nothing for 300 to 600 ms stands for election.
+const ELECTION_TICKS: std::ops::Range<usize> = 12..24;
+const READ_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Options {
+    pub seed: u64,
+    /// The log is folded into an image after this many bytes of entries.
+    pub compact_after_bytes: usize,
+    pub logger: slog::Logger,
+}
+
+/// What one call of [`Consensus::advance`] did to the state.
+#[derive(Default)]
+pub struct Advanced {
+    pub touched: Touched,
+    /// It was replaced by a snapshot, so anything may have changed.
+    pub replaced: bool,
+}
+
+pub struct Consensus {
+    raw: RawNode<Log>,
+    random: fastrand::Rng,
+    election_ticks: usize,
+    requests: Requests,
+    /// raft's batches of output, oldest first, each waiting for a write.
+    unsynced: VecDeque<Unsynced>,
+    last_write: u64,
+    synced_write: u64,
+    synced_term: u64,
+    compact_after_bytes: usize,
+    uncompacted_bytes: usize,
+    last_image_index: u64,
+}
+
+struct Unsynced {
+    write: u64,
+    ready: u64,
+    term: u64,
+    messages: Vec<Message>,
+}
+
+impl Consensus {
+    pub fn new(id: NodeId, stored: Stored, options: Options) -> Result<Self> {
+        let (synced_term, last_image_index) = (stored.hard_state.term, stored.image.index());
+        let config = raft::Config {
+            id: id.0,
+            applied: last_image_index,
+            heartbeat_tick: HEARTBEAT_TICKS,
+            election_tick: ELECTION_TICKS.start,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: 1 << 20,
+            max_uncommitted_size: 64 << 20,
+            ..raft::Config::default()
+        };
+        let mut random = fastrand::Rng::with_seed(options.seed);
+        Ok(Self {
+            raw: RawNode::new(&config, Log::new(stored), &options.logger)?,
+            election_ticks: random.usize(ELECTION_TICKS),
+            random,
+            requests: Requests::default(),
+            unsynced: VecDeque::new(),
+            last_write: 0,
+            synced_write: 0,
+            synced_term,
+            compact_after_bytes: options.compact_after_bytes,
+            uncompacted_bytes: 0,
+            last_image_index,
+        })
+    }
+
+    pub fn id(&self) -> NodeId {
+        NodeId(self.raw.raft.id)
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.raw.store().applied
+    }
+
+    pub fn state(&self) -> &State {
+        &self.image().state
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        Some(NodeId(self.raw.raft.leader_id)).filter(|id| id.0 != raft::INVALID_ID)
+    }
+
+    /// The term in which this member leads, once it has applied all that earlier leaders committed.
+    pub fn leading_term(&self) -> Option<u64> {
+        let raft = &self.raw.raft;
+        (raft.state == StateRole::Leader && self.image().term == raft.term).then_some(raft.term)
+    }
+
+    /// A lone leader with nothing to do has no use for time.
+    pub fn needs_ticks(&self) -> bool {
+        let alone = self.state().schedulers.len() == 1 && self.leading_term().is_some();
+        !alone || !self.requests.writes.is_empty() || !self.requests.reads.is_empty()
+    }
+
+    pub fn tick(&mut self) {
+        // raft-rs draws its timeouts from the thread's generator, which no seed can replay.
+        self.raw.raft.set_randomized_election_timeout(self.election_ticks);
+        if self.raw.tick() && self.raw.raft.state != StateRole::Leader {
+            self.election_ticks = self.random.usize(ELECTION_TICKS);
+        }
+    }
+
+    pub fn step(&mut self, message: Message) {
+        // raft-rs refuses what it cannot use, such as an answer from a stranger.
+        let _ = self.raw.step(message);
+    }
+
+    pub fn synced(&mut self, write: u64) {
+        self.synced_write = write;
+    }
+
+    /// Ends in [`Effect::Resolved`], on the leader or on any other member.
+    pub fn write(&mut self, id: RequestId, command: Command, deadline: Timestamp) {
+        self.requests.writes.insert(id, PendingWrite { command, proposed_in: None, deadline });
+    }
+
+    /// Ends in [`Effect::Confirmed`] once the state holds all that was committed before this call.
+    pub fn confirm(&mut self, id: RequestId, deadline: Timestamp) {
+        let progress = ReadProgress::AskAt(Timestamp::default());
+        self.requests.reads.insert(id, PendingRead { progress, deadline });
+    }
+
+    /// Appends a leader's own command, and returns its index. It lapses with the term.
+    pub fn append(&mut self, now: Timestamp, command: Command) -> Option<u64> {
+        propose(&mut self.raw, None, now, command).then(|| self.raw.raft.raft_log.last_index())
+    }
+
+    pub fn advance(&mut self, now: Timestamp, effects: &mut Vec<Effect>) -> Result<Advanced> {
+        let mut advanced = Advanced::default();
+        loop {
+            self.release_synced(effects);
+            self.submit_requests(now);
+            self.tend_membership();
+            if !self.raw.has_ready() {
+                break;
+            }
+            self.handle_ready(&mut advanced, effects)?;
+        }
+        self.answer_requests(now, effects);
+        self.compact_if_due(effects);
+        Ok(advanced)
+    }
+
+    fn release_synced(&mut self, effects: &mut Vec<Effect>) {
+        while let Some(batch) = self.unsynced.pop_front_if(|batch| batch.write <= self.synced_write)
+        {
+            self.raw.on_persist_ready(batch.ready);
+            self.synced_term = batch.term;
+            effects.extend(batch.messages.into_iter().map(Effect::Send));
+        }
+    }
+
+    fn submit_requests(&mut self, now: Timestamp) {
+        if self.leader().is_none() {
+            return;
+        }
+        let own = self.id();
+        for (id, write) in &mut self.requests.writes {
+            if write.proposed_in.is_none()
+                && propose(&mut self.raw, Some((own, *id)), now, write.command.clone())
+            {
+                write.proposed_in = Some(self.raw.raft.term);
+            }
+        }
+        for (id, read) in &mut self.requests.reads {
+            if matches!(read.progress, ReadProgress::AskAt(time) if time <= now) {
+                read.progress = ReadProgress::AskAt(now + READ_RETRY);
+                // Each try differs, so that a late answer to one cannot vouch for a later one.
+                self.raw.read_index(codec::encode(&(*id, own, now)));
+            }
+        }
+    }
+
+    fn tend_membership(&mut self) {
+        let raft = &self.raw.raft;
+        if raft.state == StateRole::Follower && self.image().voters == [raft.id] {
+            let _ = self.raw.campaign();
+        } else if self.leading_term().is_some() && !raft.has_pending_conf() {
+            let caught_up = |id| {
+                let progress = raft.prs().get(id);
+                progress.is_some_and(|it| it.recent_active && it.matched >= raft.raft_log.committed)
+            };
+            if let Some(change) = membership::next_change(self.image(), caught_up) {
+                let _ = self.raw.propose_conf_change(Vec::new(), change);
+            }
+        }
+    }
+
+    fn handle_ready(&mut self, advanced: &mut Advanced, effects: &mut Vec<Effect>) -> Result<()> {
+        let mut ready = self.raw.ready();
+        let mut write = Write { entries: ready.take_entries(), ..Write::default() };
+        write.truncate_from = write.entries.first().map(|entry| entry.index);
+        if !ready.snapshot().is_empty() {
+            let image: Image = disk::unseal(FORMAT, &ready.snapshot().data)
+                .context("cannot read the leader's snapshot")?;
+            self.raw.mut_store().replace_with(image.clone());
+            (self.last_image_index, self.uncompacted_bytes) = (image.index(), 0);
+            (write.image, write.truncate_from) = (Some(image), Some(0));
+            advanced.replaced = true;
+            // A snapshot does not say which proposals it holds.
+            let unknowable =
+                self.requests.writes.extract_if(.., |_, write| write.proposed_in.is_some());
+            effects.extend(
+                unknowable.map(|(id, _)| Effect::Resolved(id, Err(WriteError::Unconfirmed))),
+            );
+        }
+        self.raw.mut_store().append(&write.entries);
+        if ready.must_sync() {
+            self.store(write, effects);
+        }
+
+        // Entries may travel while they are being synced, and a slow disk must not cost a leader
+        // its quorum. But nothing may speak for a term that a crash could undo.
+        let mut held = ready.take_persisted_messages();
+        let is_heartbeat =
+            |message: &mut Message| message.msg_type == MessageType::MsgHeartbeatResponse;
+        let prompt: Vec<_> =
+            held.extract_if(.., is_heartbeat).chain(ready.take_messages()).collect();
+        let snapshots =
+            prompt.iter().filter(|message| message.msg_type == MessageType::MsgSnapshot);
+        let snapshot_receivers: Vec<_> = snapshots.map(|message| message.to).collect();
+        let term = self.raw.raft.term;
+        if term == self.synced_term {
+            effects.extend(prompt.into_iter().map(Effect::Send));
+        } else {
+            held.extend(prompt);
+        }
+        self.unsynced.push_back(Unsynced {
+            write: self.last_write,
+            ready: ready.number(),
+            term,
+            messages: held,
+        });
+
+        for confirmed in ready.take_read_states() {
+            let asked = codec::decode::<(RequestId, NodeId, Timestamp)>(&confirmed.request_ctx);
+            if let Some(read) = asked.ok().and_then(|(id, ..)| self.requests.reads.get_mut(&id)) {
+                read.progress = ReadProgress::Apply(confirmed.index);
+            }
+        }
+        let committed = ready.take_committed_entries();
+        self.raw.advance_append_async(ready);
+        for entry in committed {
+            self.apply(&entry, &mut advanced.touched, effects)
+                .with_context(|| format!("cannot apply log entry {}", entry.index))?;
+        }
+        // An installed snapshot counts as applied only once it is on disk.
+        self.raw.advance_apply_to(self.image().index().min(self.raw.raft.raft_log.persisted));
+        // The next probe follows the snapshot on one stream, so it finds out whether that arrived.
+        for receiver in snapshot_receivers {
+            self.raw.report_snapshot(receiver, SnapshotStatus::Finish);
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, write: Write, effects: &mut Vec<Effect>) {
+        self.last_write += 1;
+        let hard_state = self.raw.raft.hard_state();
+        effects.push(Effect::Store(Box::new(Write {
+            number: self.last_write,
+            hard_state,
+            ..write
+        })));
+    }
+
+    /// An entry that cannot be read stops the scheduler: skipping it would fork the state.
+    fn apply(
+        &mut self,
+        entry: &Entry,
+        touched: &mut Touched,
+        effects: &mut Vec<Effect>,
+    ) -> Result<()> {
+        let own = self.id();
+        if entry.entry_type == EntryType::EntryConfChange {
+            let members =
+                self.raw.apply_conf_change(&ConfChange::parse_from_bytes(&entry.data)?)?;
+            self.raw.mut_store().applied.set_members(members);
+        } else if !entry.data.is_empty() {
+            let Proposal { origin, term, at, command } = disk::unseal(FORMAT, &entry.data)?;
+            if term == entry.term {
+                let mut applying =
+                    Applying { index: entry.index, at, touched: std::mem::take(touched) };
+                let result = self.raw.mut_store().applied.state.apply(command, &mut applying);
+                *touched = applying.touched;
+                if let Some((_, id)) = origin.filter(|(proposer, _)| *proposer == own)
+                    && self.requests.writes.remove(&id).is_some()
+                {
+                    effects.push(Effect::Resolved(id, result.map_err(Into::into)));
+                }
+            }
+        }
+        let applied = &mut self.raw.mut_store().applied;
+        applied.state.stamp.revision = entry.index;
+        if std::mem::replace(&mut applied.term, entry.term) < entry.term {
+            for write in self.requests.writes.values_mut() {
+                write.proposed_in.take_if(|term| *term < entry.term);
+            }
+        }
+        self.uncompacted_bytes += entry.compute_size() as usize;
+        Ok(())
+    }
+
+    fn answer_requests(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        for (id, write) in self.requests.writes.extract_if(.., |_, write| write.deadline <= now) {
+            let error = write.proposed_in.map_or(WriteError::NoQuorum, |_| WriteError::Unconfirmed);
+            effects.push(Effect::Resolved(id, Err(error)));
+        }
+        let applied = self.image().index();
+        self.requests.reads.retain(|id, read| {
+            let current = matches!(read.progress, ReadProgress::Apply(index) if index <= applied);
+            let over = current || read.deadline <= now;
+            effects.extend(over.then_some(Effect::Confirmed(*id, current)));
+            !over
+        });
+    }
+
+    fn compact_if_due(&mut self, effects: &mut Vec<Effect>) {
+        if self.uncompacted_bytes < self.compact_after_bytes {
+            return;
+        }
+        let image = self.image().clone();
+        // One round of entries stays in memory, so a follower slightly behind needs no snapshot.
+        let previous = std::mem::replace(&mut self.last_image_index, image.index());
+        self.raw.mut_store().forget_up_to(previous);
+        self.uncompacted_bytes = 0;
+        self.store(Write { image: Some(image), ..Write::default() }, effects);
+    }
+}
+
+fn propose(
+    raw: &mut RawNode<Log>,
+    origin: Option<(NodeId, RequestId)>,
+    at: Timestamp,
+    command: Command,
+) -> bool {
+    let proposal = Proposal { origin, term: raw.raft.term, at, command };
+    raw.propose(Vec::new(), disk::seal(FORMAT, &proposal)).is_ok()
+}

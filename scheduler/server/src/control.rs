@@ -1,0 +1,86 @@
+//! The leader's control loop: notices what needs a new plan, and asks policy for one.
+
+use std::collections::BTreeSet;
+
+use berth_model::command::Command;
+use berth_model::ids::{Key, NodeId};
+use berth_model::report::HostReport;
+use berth_model::state::Touched;
+use berth_policy::View;
+
+/// Lives for one term of leadership.
+pub struct ControlLoop {
+    pub term: u64,
+    /// One command at a time, so each plan starts from a state that includes the last.
+    pub awaited_index: u64,
+    due: BTreeSet<Key>,
+    pending: BTreeSet<Key>,
+    unrecorded: BTreeSet<NodeId>,
+}
+
+impl ControlLoop {
+    pub fn new(term: u64, view: View) -> Self {
+        Self {
+            term,
+            awaited_index: 0,
+            due: view.state.deployments.keys().cloned().collect(),
+            pending: BTreeSet::new(),
+            unrecorded: view.state.members.keys().copied().collect(),
+        }
+    }
+
+    /// Call before the report enters `view`.
+    pub fn hear(&mut self, view: View, id: NodeId, report: &HostReport) {
+        let host = view.state.hosts.get(&id);
+        if host.is_none_or(|host| host.inventory != report.inventory) {
+            self.unrecorded.insert(id);
+        }
+        let before = view.host(id);
+        if before.is_none() {
+            self.due.append(&mut self.pending);
+        }
+        for replica in host.iter().flat_map(|host| &host.replicas) {
+            let life_in =
+                |report: &HostReport| report.replicas.get(replica).map(|it| it.life.clone());
+            let replica = &view.state.replicas[replica];
+            if replica.is_stopping()
+                || before.is_none_or(|before| life_in(before) != life_in(report))
+            {
+                self.due.insert(replica.deployment().clone());
+            }
+        }
+    }
+
+    pub fn notice(&mut self, touched: &Touched) {
+        self.plan_again(touched.deployments.iter().cloned());
+        if touched.room {
+            self.due.append(&mut self.pending);
+        }
+    }
+
+    pub fn plan_again(&mut self, deployments: impl IntoIterator<Item = Key>) {
+        self.due.extend(deployments);
+    }
+
+    pub fn next_command(&mut self, view: View) -> Option<Command> {
+        if view.state.stamp.revision < self.awaited_index {
+            return None;
+        }
+        let changed = std::mem::take(&mut self.unrecorded).into_iter().filter_map(|id| {
+            let inventory = &view.host(id)?.inventory;
+            let recorded = view.state.hosts.get(&id).map(|host| &host.inventory);
+            (recorded != Some(inventory) && view.state.members.contains_key(&id))
+                .then(|| (id, inventory.clone()))
+        });
+        let hosts: Vec<_> = changed.collect();
+        if !hosts.is_empty() {
+            return Some(Command::RecordHosts(hosts));
+        }
+        if self.due.is_empty() {
+            return None;
+        }
+        let mut plan = berth_policy::plan(view, &mut self.due);
+        self.pending.append(&mut plan.pending);
+        (!plan.decisions.is_empty()).then_some(Command::Decide(plan.decisions))
+    }
+}

@@ -1,0 +1,159 @@
+//! One scheduler as a state machine: consensus, what it has heard, and the control loop.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use berth_model::command::Command;
+use berth_model::ids::{Key, NodeId};
+use berth_model::limits::REPORT_INTERVAL;
+use berth_model::report::HostReport;
+use berth_model::units::Timestamp;
+use berth_policy::{Observations, View};
+
+use crate::consensus::{self, Consensus, Message, Options, RequestId, Stored, Write, WriteResult};
+use crate::control::ControlLoop;
+
+/// Long enough for several elections.
+const WRITE_LIMIT: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Raft(Message),
+    /// Every [`Write`] up to this number is on disk.
+    Synced(u64),
+    Report(NodeId, Arc<HostReport>),
+    Write(RequestId, Command),
+    /// Find out, within this time, whether the state is current.
+    Confirm(RequestId, Duration),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Send(Message),
+    Store(Box<Write>),
+    Resolved(RequestId, WriteResult),
+    Confirmed(RequestId, bool),
+    Publish(Publication),
+}
+
+/// What agents and gateways must be sent again.
+#[derive(Debug)]
+pub enum Publication {
+    Everything,
+    Changes { hosts: BTreeSet<NodeId>, endpoints: BTreeSet<Key>, directory: bool },
+}
+
+pub struct Core {
+    consensus: Consensus,
+    seen: Observations,
+    control: Option<ControlLoop>,
+    next_tick: Timestamp,
+    next_sample: Timestamp,
+}
+
+impl Core {
+    pub fn new(id: NodeId, stored: Stored, options: Options, now: Timestamp) -> Result<Self> {
+        Ok(Self {
+            consensus: Consensus::new(id, stored, options)?,
+            seen: Observations::new(now),
+            control: None,
+            next_tick: now,
+            next_sample: now,
+        })
+    }
+
+    pub fn consensus(&self) -> &Consensus {
+        &self.consensus
+    }
+
+    pub fn view(&self, now: Timestamp) -> View<'_> {
+        View { state: self.consensus.state(), seen: &self.seen, now }
+    }
+
+    /// Follow one event, or many, with [`Self::advance`]. Many make one batch.
+    pub fn handle(&mut self, now: Timestamp, event: Event) {
+        match event {
+            Event::Raft(message) => self.consensus.step(message),
+            Event::Synced(write) => self.consensus.synced(write),
+            Event::Write(id, command) => self.consensus.write(id, command, now + WRITE_LIMIT),
+            Event::Confirm(id, limit) => self.consensus.confirm(id, now + limit),
+            Event::Report(host, report) => {
+                if let Some(control) = &mut self.control {
+                    let view = View { state: self.consensus.state(), seen: &self.seen, now };
+                    control.hear(view, host, &report);
+                }
+                self.seen.hear(host, report, now);
+            }
+        }
+    }
+
+    /// When to call [`Self::advance`] if no event comes first.
+    pub fn deadline(&self) -> Timestamp {
+        if self.consensus.needs_ticks() {
+            self.next_tick.min(self.next_sample)
+        } else {
+            self.next_sample
+        }
+    }
+
+    /// An error means that this scheduler cannot go on.
+    pub fn advance(&mut self, now: Timestamp) -> Result<Vec<Effect>> {
+        if fires(&mut self.next_tick, consensus::TICK, now) {
+            self.consensus.tick();
+        }
+        if fires(&mut self.next_sample, REPORT_INTERVAL, now) {
+            let due = self.seen.sample(self.consensus.state(), now);
+            if let Some(control) = &mut self.control {
+                control.plan_again(due);
+            }
+        }
+        let mut effects = Vec::new();
+        loop {
+            let advanced = self.consensus.advance(now, &mut effects)?;
+            let view = View { state: self.consensus.state(), seen: &self.seen, now };
+            self.control = self.consensus.leading_term().map(|term| {
+                let same_term = self.control.take().filter(|control| control.term == term);
+                same_term.unwrap_or_else(|| ControlLoop::new(term, view))
+            });
+            let command = self.control.as_mut().and_then(|control| {
+                control.notice(&advanced.touched);
+                control.next_command(view)
+            });
+            effects.extend(publication(advanced).map(Effect::Publish));
+            let Some(command) = command else { return Ok(effects) };
+            match (self.consensus.append(now, command), &mut self.control) {
+                (Some(index), Some(control)) => control.awaited_index = index,
+                // The log is full for now. A new loop will look at everything again.
+                _ => {
+                    self.control = None;
+                    return Ok(effects);
+                }
+            }
+        }
+    }
+}
+
+/// Time missed in a pause is skipped, since catching up would expire timers that others have had
+/// no chance to reset.
+fn fires(next: &mut Timestamp, period: Duration, now: Timestamp) -> bool {
+    let due = *next <= now;
+    if due {
+        *next = (*next + period).max(now + period / 2);
+    }
+    due
+}
+
+fn publication(advanced: consensus::Advanced) -> Option<Publication> {
+    if advanced.replaced {
+        return Some(Publication::Everything);
+    }
+    let touched = advanced.touched;
+    let any = touched.schedulers || !touched.hosts.is_empty() || !touched.endpoints.is_empty();
+    any.then_some(Publication::Changes {
+        hosts: touched.hosts,
+        endpoints: touched.endpoints,
+        directory: touched.schedulers,
+    })
+}

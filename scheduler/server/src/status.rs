@@ -1,0 +1,146 @@
+//! Builds the native API's view of hosts and deployments.
+
+use std::collections::BTreeMap;
+
+use berth_model::api::{
+    DeploymentState, DeploymentStatus, DeviceStatus, GpuStatus, HostStatus, PartitionStatus,
+    Presence, ReplicaState, ReplicaStatus, ResizeStatus,
+};
+use berth_model::hardware::DeviceId;
+use berth_model::ids::{Key, NodeId};
+use berth_model::report::{Condition, ReplicaUse};
+use berth_model::state::{Deployment, Host, Phase, Replica};
+use berth_model::units::{Load, Memory};
+use berth_policy::View;
+
+pub fn presence(heard: bool) -> Presence {
+    if heard { Presence::Ready } else { Presence::Suspect }
+}
+
+pub fn host(view: View, id: NodeId, host: &Host) -> HostStatus {
+    let (inventory, usage) = (&host.inventory, view.host(id).map(|report| &report.usage));
+    let holders: BTreeMap<_, _> = (host.replicas.iter())
+        .flat_map(|id| {
+            view.state.replicas[id].booking.devices.iter().map(move |device| (device, id))
+        })
+        .collect();
+    let device = |uuid: &DeviceId, memory: Option<Memory>| {
+        let used = usage.and_then(|usage| usage.devices.get(uuid)).copied().unwrap_or_default();
+        DeviceStatus {
+            uuid: uuid.clone(),
+            duty_percent: used.duty.map(Load::as_percent),
+            memory_bytes: memory.map(|memory| memory.0),
+            memory_used_bytes: used.memory.map(|memory| memory.0),
+            replica: holders.get(uuid).copied().cloned(),
+        }
+    };
+    let gpus = inventory.gpus.iter().map(|gpu| GpuStatus {
+        device: device(&gpu.uuid, gpu.memory),
+        kind: gpu.kind.clone(),
+        simulated: inventory.simulated,
+        fault: gpu.fault.clone(),
+        mig: gpu.mig.is_some(),
+        partitions: (gpu.partitions().iter())
+            .map(|part| PartitionStatus {
+                device: device(&part.uuid, part.memory),
+                profile: part.profile.clone(),
+                start: part.start,
+            })
+            .collect(),
+    });
+    HostStatus {
+        name: host.name.clone(),
+        zone: inventory.zone.clone(),
+        state: presence(usage.is_some()),
+        address: inventory.address.to_string(),
+        simulated: inventory.simulated,
+        cpu_percent: usage.and_then(|usage| usage.cpu).map(Load::as_percent),
+        cpus: inventory.cpu.as_cores(),
+        cpus_booked: host.booked.cpu.as_cores(),
+        memory_bytes: inventory.memory.0,
+        memory_booked_bytes: host.booked.memory.0,
+        memory_used_bytes: usage.and_then(|usage| usage.memory).map(|memory| memory.0),
+        driver_fault: usage.and_then(|usage| usage.driver_fault.clone()),
+        gpus: gpus.collect(),
+    }
+}
+
+pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> DeploymentStatus {
+    let (state, failure) = match &deployment.phase {
+        Phase::Deploying { .. } => (DeploymentState::Deploying, None),
+        Phase::Deployed => (DeploymentState::Deployed, None),
+        Phase::RolledBack(failure) => (DeploymentState::RolledBack, Some(failure.clone())),
+        Phase::Failed(failure) => (DeploymentState::Failed, Some(failure.clone())),
+        Phase::Deleting => (DeploymentState::Deleting, None),
+    };
+    let explanation = berth_policy::explain(view, key, deployment);
+    let mut replicas: Vec<_> = view.state.replicas_of(deployment).collect();
+    replicas.sort_by_key(|replica| replica.created);
+    let uses: Vec<_> = replicas.iter().filter_map(|replica| view.usage(replica)).collect();
+    let mean = |reading: fn(&ReplicaUse) -> Option<Load>| {
+        Load::mean(uses.iter().filter_map(|usage| reading(usage))).map(Load::as_percent)
+    };
+    let resizes = deployment.resizes.iter().map(|resize| ResizeStatus {
+        seconds_ago: view.now.since(resize.at).as_secs(),
+        from: resize.from,
+        to: resize.to,
+        reason: resize.reason.clone(),
+    });
+    let scaling = &deployment.version.settings.scaling;
+    DeploymentStatus {
+        name: key.name.clone(),
+        project: key.project.clone(),
+        state,
+        generation: deployment.generation,
+        min: scaling.min,
+        max: scaling.max,
+        desired: deployment.desired,
+        ready: uses.len() as u32,
+        pending: explanation.pending.as_ref().map_or(0, |pending| pending.count),
+        cpu_percent: mean(|usage| usage.cpu),
+        gpu_percent: mean(|usage| usage.gpu),
+        reason: explanation.count,
+        pending_reason: explanation.pending.map(|pending| pending.reason),
+        failure,
+        warnings: explanation.warnings,
+        resizes: resizes.collect(),
+        replicas: replicas.into_iter().map(|each| replica(view, deployment, each)).collect(),
+    }
+}
+
+fn replica(view: View, deployment: &Deployment, replica: &Replica) -> ReplicaStatus {
+    let (life, usage) = (view.report(replica).map(|report| &report.life), view.usage(replica));
+    let host_is_silent = view.host(replica.host).is_none();
+    let condition = life.map(|life| &life.condition);
+    let state = match condition {
+        _ if replica.is_stopping() => ReplicaState::Stopping,
+        _ if host_is_silent => ReplicaState::Unknown,
+        _ if usage.is_some() => ReplicaState::Ready,
+        Some(Condition::Draining) => ReplicaState::Stopping,
+        Some(Condition::Unhealthy) => ReplicaState::Unhealthy,
+        Some(Condition::BackingOff | Condition::Broken) => ReplicaState::Crashed,
+        Some(Condition::Waiting(_) | Condition::Starting | Condition::Ready) | None => {
+            ReplicaState::Starting
+        }
+    };
+    let problem = match condition {
+        _ if host_is_silent => Some("its host is not reporting".into()),
+        Some(Condition::Waiting(shortage)) => Some(format!("waiting, because {shortage}")),
+        _ => life.and_then(|life| Some(life.last_failure.as_ref()?.message.clone())),
+    };
+    ReplicaStatus {
+        id: replica.id.clone(),
+        state,
+        host: view.state.hosts[&replica.host].name.clone(),
+        zone: view.state.zone_of(replica).clone(),
+        devices: replica.booking.devices.clone(),
+        pid: life.and_then(|life| life.pid),
+        outdated: replica.template != deployment.version.template,
+        age_seconds: view.now.since(replica.created).as_secs(),
+        restarts: life.map_or(0, |life| life.restarts),
+        cpu_percent: usage.and_then(|usage| usage.cpu).map(Load::as_percent),
+        gpu_percent: usage.and_then(|usage| usage.gpu).map(Load::as_percent),
+        reason: replica.reason.clone(),
+        problem,
+    }
+}
