@@ -20,8 +20,8 @@ use raft::{RawNode, SnapshotStatus, StateRole};
 
 use self::log::Log;
 pub use self::log::{FORMAT, Image, Stored, Write};
-use self::requests::{PendingRead, PendingWrite, Proposal, ReadProgress, Requests};
-pub use self::requests::{RequestId, WriteError, WriteResult};
+use self::requests::{PendingRead, PendingWrite, ReadProgress, Requests};
+pub use self::requests::{Proposal, RequestId, WriteError, WriteResult};
 use crate::Effect;
 
 pub const TICK: Duration = Duration::from_millis(25);

@@ -12,7 +12,7 @@ pub type RequestId = u64;
 
 /// The data of a log entry.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Proposal {
+pub struct Proposal {
     /// The scheduler that waits for the outcome, if one does.
     pub origin: Option<(NodeId, RequestId)>,
     /// It counts only if it is appended in this term. So once a later term's entry is applied, its

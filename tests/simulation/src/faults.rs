@@ -1,0 +1,132 @@
+//! What can go wrong, and how it is put right.
+
+use std::collections::BTreeMap;
+
+use berth_model::ids::{NodeId, ReplicaId};
+
+use crate::World;
+use crate::clock::Millis;
+use crate::drivers::Host;
+use crate::env::{Event, USUAL_SYNC_TIME};
+use crate::network::Weather;
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    Weather(Weather),
+    /// Nothing gets from the first of each pair to the second.
+    Partition(Vec<(NodeId, NodeId)>),
+    /// These services die at once and lose their unsynced writes. Replicas run on.
+    Crash(Vec<NodeId>),
+    Reboot(NodeId),
+    Pause(NodeId),
+    SlowDisk(NodeId),
+    ClockJump(NodeId, i64),
+    /// The host cannot read its replicas' load.
+    Blindness(NodeId),
+    GpuFailure(NodeId, usize),
+    ServerCrash(NodeId, ReplicaId),
+    /// The whole replica ends, although it is still assigned.
+    SupervisorExit(NodeId, ReplicaId),
+}
+
+impl World {
+    pub fn inject_for(&mut self, span: Millis, fault: Fault) {
+        self.inject(&fault);
+        self.env.schedule(span, Event::Recover(fault));
+    }
+
+    pub fn inject(&mut self, fault: &Fault) {
+        self.trace(fault);
+        let (env, hosts) = (&mut self.env, &mut self.hosts);
+        match fault {
+            Fault::Weather(weather) => env.network.weather = *weather,
+            Fault::Partition(cuts) => env.network.cuts.extend(cuts),
+            Fault::Crash(ids) => ids.iter().for_each(|id| self.stop(*id)),
+            Fault::Reboot(id) => {
+                host(hosts, id).processes.lose_power(env);
+                self.stop(*id);
+            }
+            Fault::Pause(id) => drop(env.machine(*id).backlog.get_or_insert_default()),
+            Fault::SlowDisk(id) => env.machine(*id).sync_time = 50..=1500,
+            Fault::ClockJump(id, millis) => env.machine(*id).clock.jump(*millis),
+            Fault::Blindness(id) => host(hosts, id).blind = true,
+            Fault::GpuFailure(id, gpu) => {
+                host(hosts, id).inventory.gpus[*gpu].fault = Some("lost".into())
+            }
+            Fault::ServerCrash(id, replica) => host(hosts, id).processes.crash_server(env, replica),
+            Fault::SupervisorExit(id, replica) => host(hosts, id).processes.drain(env, replica),
+        }
+    }
+
+    pub fn recover(&mut self, fault: Fault) {
+        match fault {
+            Fault::Weather(_) => self.env.network.weather = Weather::default(),
+            Fault::Partition(cuts) => self.env.network.cuts.retain(|cut| !cuts.contains(cut)),
+            Fault::Crash(ids) => ids.into_iter().for_each(|id| self.start(id)),
+            Fault::Reboot(id) => self.start(id),
+            Fault::Pause(id) => {
+                let backlog = self.env.machine(id).backlog.take();
+                backlog.into_iter().flatten().for_each(|input| self.deliver(id, input));
+            }
+            Fault::SlowDisk(id) => self.env.machine(id).sync_time = USUAL_SYNC_TIME,
+            Fault::Blindness(id) => host(&mut self.hosts, &id).blind = false,
+            Fault::GpuFailure(id, gpu) => {
+                host(&mut self.hosts, &id).inventory.gpus[gpu].fault = None
+            }
+            Fault::ClockJump(..) | Fault::ServerCrash(..) | Fault::SupervisorExit(..) => {}
+        }
+    }
+
+    /// `None` if there is nothing yet for the fault to strike.
+    pub(crate) fn random_fault(&mut self) -> Option<Fault> {
+        let (leader, env) = (self.leader(), &mut self.env);
+        let any_scheduler = *env.pick(self.schedulers.keys())?;
+        let scheduler = leader.filter(|_| env.chance(40)).unwrap_or(any_scheduler);
+        let anyone = if env.chance(50) { scheduler } else { env.pick(env.ids())? };
+        let host = env.pick(self.hosts.keys().copied());
+        let replica = host.and_then(|id| env.pick(self.hosts[&id].processes.live.keys()).cloned());
+        let random = &mut env.random;
+        Some(match random.u32(..20) {
+            0..2 => Fault::Weather(Weather {
+                loss: random.u32(..30),
+                duplication: random.u32(..30),
+                stragglers: random.u32(..20),
+                jitter: random.u64(..150),
+            }),
+            2..6 => self.random_partition(anyone),
+            6..8 => Fault::Crash(vec![scheduler]),
+            8 => Fault::Crash(self.schedulers.keys().copied().collect()),
+            9 => Fault::Crash(vec![
+                env.pick(self.hosts.keys().chain(self.gateways.keys())).copied()?,
+            ]),
+            10 => Fault::Reboot(host?),
+            11..13 => Fault::Pause(anyone),
+            13..15 => Fault::SlowDisk(anyone),
+            15 => Fault::ClockJump(anyone, random.i64(-60_000..60_000)),
+            16 => Fault::Blindness(host?),
+            17 => Fault::GpuFailure(host?, random.usize(..4)),
+            18 => Fault::ServerCrash(host?, replica?),
+            _ => Fault::SupervisorExit(host?, replica?),
+        })
+    }
+
+    /// Parts `victim` and perhaps others from the rest, or from the other schedulers alone.
+    fn random_partition(&mut self, victim: NodeId) -> Fault {
+        let env = &mut self.env;
+        let spares_members = env.chance(40);
+        let involved = |id: &NodeId| !spares_members || self.schedulers.contains_key(id);
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            env.ids().filter(involved).partition(|id| *id == victim || env.chance(20));
+        let outward = inside.iter().flat_map(|a| outside.iter().map(|b| (*a, *b)));
+        let inward = outward.clone().map(|(a, b)| (b, a));
+        Fault::Partition(match env.random.u32(..4) {
+            0 => outward.collect(),
+            1 => inward.collect(),
+            _ => outward.chain(inward).collect(),
+        })
+    }
+}
+
+fn host<'a>(hosts: &'a mut BTreeMap<NodeId, Host>, id: &NodeId) -> &'a mut Host {
+    hosts.get_mut(id).expect("only a host can have this fault")
+}

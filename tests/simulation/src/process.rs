@@ -1,0 +1,127 @@
+//! A host's replicas, each a supervisor and its model server. They outlive the agent.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use berth_model::hardware::{Booking, Inventory};
+use berth_model::ids::{NodeId, ReplicaId};
+use berth_model::report::{Condition, Failure, Life};
+use berth_model::units::Load;
+
+use crate::Program;
+use crate::clock::Millis;
+use crate::drivers::Input;
+use crate::env::{Env, Event};
+use berth_agent::reconciler::Event as News;
+
+const START_TIME: Range<Millis> = 300..1200;
+const BACK_OFF: Range<Millis> = 0..300;
+const EXIT_TIME: Range<Millis> = 20..1500;
+
+pub struct Process {
+    pub life: Life,
+    pub load: Load,
+    program: Program,
+    next: Option<(u64, Step)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Spawn,
+    FinishStarting,
+    Exit,
+}
+
+pub struct Processes {
+    host: NodeId,
+    pub live: BTreeMap<ReplicaId, Process>,
+}
+
+impl Processes {
+    pub fn new(host: NodeId) -> Self {
+        Self { host, live: BTreeMap::new() }
+    }
+
+    pub fn launch(
+        &mut self,
+        env: &mut Env,
+        id: &ReplicaId,
+        program: Program,
+        booking: &Booking,
+        inventory: &Inventory,
+    ) {
+        env.checks.launched(self.host, inventory, id, booking);
+        let life = Life { port: Some(env.random.u16(21000..22000)), ..Life::default() };
+        self.live.insert(id.clone(), Process { life, load: Load(0), program, next: None });
+        self.plan(env, id, Step::Spawn, 1..30);
+    }
+
+    pub fn step(&mut self, env: &mut Env, id: &ReplicaId, number: u64) {
+        let Some(process) = self.live.get_mut(id) else { return };
+        let Some((_, step)) = process.next.take_if(|(planned, _)| *planned == number) else {
+            return;
+        };
+        let life = &mut process.life;
+        match (step, process.program) {
+            (Step::Spawn, Program::Missing) => self.fail(env, id, Condition::Broken, 1000..4000),
+            (Step::Spawn, _) => {
+                (life.condition, life.pid) = (Condition::Starting, Some(number as u32));
+                self.plan(env, id, Step::FinishStarting, START_TIME);
+            }
+            (Step::FinishStarting, Program::Serves) => {
+                (life.condition, life.last_failure) = (Condition::Ready, None);
+                self.announce(env, id);
+            }
+            (Step::FinishStarting, _) => self.crash_server(env, id),
+            (Step::Exit, _) => {
+                self.live.remove(id);
+                env.checks.exited(id);
+                self.announce(env, id);
+            }
+        }
+    }
+
+    /// The supervisor starts it again.
+    pub fn crash_server(&mut self, env: &mut Env, id: &ReplicaId) {
+        self.fail(env, id, Condition::BackingOff, BACK_OFF);
+    }
+
+    pub fn drain(&mut self, env: &mut Env, id: &ReplicaId) {
+        if let Some(process) = self.unless_exiting(id) {
+            process.life.condition = Condition::Draining;
+            self.plan(env, id, Step::Exit, EXIT_TIME);
+        }
+    }
+
+    pub fn lose_power(&mut self, env: &mut Env) {
+        std::mem::take(&mut self.live).keys().for_each(|id| env.checks.exited(id));
+    }
+
+    /// Tells the agent, if one is running. A fixed delay keeps the news in order.
+    pub fn announce(&self, env: &mut Env, id: &ReplicaId) {
+        let news = match self.live.get(id) {
+            Some(process) => News::Status(id.clone(), process.life.clone()),
+            None => News::Exited(id.clone(), None),
+        };
+        env.post(5, self.host, Input::News(news));
+    }
+
+    fn fail(&mut self, env: &mut Env, id: &ReplicaId, condition: Condition, pause: Range<Millis>) {
+        let Some(Process { life, load, .. }) = self.unless_exiting(id) else { return };
+        (life.condition, life.pid, *load) = (condition, None, Load(0));
+        life.restarts += 1;
+        life.last_failure = Some(Failure::without_log("the server failed"));
+        self.plan(env, id, Step::Spawn, pause);
+    }
+
+    fn unless_exiting(&mut self, id: &ReplicaId) -> Option<&mut Process> {
+        self.live.get_mut(id).filter(|process| !matches!(process.next, Some((_, Step::Exit))))
+    }
+
+    fn plan(&mut self, env: &mut Env, id: &ReplicaId, step: Step, after: Range<Millis>) {
+        let (number, after) = (env.unique_number(), env.random.u64(after));
+        self.live.get_mut(id).expect("it is live").next = Some((number, step));
+        env.schedule(after, Event::Process(self.host, id.clone(), number));
+        self.announce(env, id);
+    }
+}

@@ -1,0 +1,129 @@
+//! What users do: apply and delete specs, and send requests.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_model::command::Command;
+use berth_model::ids::{Key, Name};
+use berth_model::report::Condition;
+use berth_model::spec::{
+    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
+};
+use berth_model::state::Stage;
+use berth_model::units::{Cpu, Load, Memory};
+
+use crate::World;
+use crate::clock::Millis;
+use crate::env::Event;
+use crate::hardware::{MIG_PROFILE, parsed};
+
+pub const TARGET_PERCENT: u32 = 60;
+pub const WINDOW: Duration = Duration::from_secs(6);
+/// Shorter than any start, so that no restart falls between two rounds.
+pub const SHARE_INTERVAL: Millis = 250;
+
+/// One for each thing that can run out. At their smallest, they fit with room for rollouts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Service {
+    OneGpu,
+    TwoGpus,
+    Partition,
+    MuchCpu,
+    MuchMemory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Serves,
+    Crashes,
+    Missing,
+}
+
+impl Program {
+    pub(crate) fn of(template: &Template) -> Self {
+        let is_named = |it: &Self| format!("{it:?}") == template.model.command[0];
+        [Self::Crashes, Self::Missing].into_iter().find(is_named).unwrap_or(Self::Serves)
+    }
+}
+
+impl Service {
+    pub const ALL: [Self; 5] =
+        [Self::OneGpu, Self::TwoGpus, Self::Partition, Self::MuchCpu, Self::MuchMemory];
+
+    pub fn key(self) -> Key {
+        Key { project: Name::default_project(), name: parsed(format!("{self:?}")) }
+    }
+
+    pub fn apply(self, program: Program, release: u32, min: u32, max: u32) -> Command {
+        let Key { project, name } = self.key();
+        let command = vec![format!("{program:?}"), release.to_string()];
+        let model = Model { command, ..Model::default() };
+        let template = Template { model, resources: self.resources(), concurrency_limit: None };
+        let (cpu, interval) = (Some(TARGET_PERCENT), Duration::from_secs(2));
+        let utilization = Utilization { cpu, gpu: None, interval, window: WINDOW };
+        let settings =
+            Settings { scaling: Scaling { min, max, utilization }, ..Settings::default() };
+        Command::Apply { project, specs: vec![Spec { name, template, settings }] }
+    }
+
+    fn resources(self) -> Resources {
+        let (cores, gib, amount) = match self {
+            Self::OneGpu => (1, 1, Some(GpuAmount::Whole(1))),
+            Self::TwoGpus => (1, 1, Some(GpuAmount::Whole(2))),
+            Self::Partition => (1, 1, Some(GpuAmount::Mig(parsed(MIG_PROFILE)))),
+            Self::MuchCpu => (3, 1, None),
+            Self::MuchMemory => (1, 7, None),
+        };
+        let gpu = amount.map(|amount| GpuRequest { kind: None, amount });
+        Resources { cpu: Some(Cpu::cores(cores)), memory: Some(Memory::gib(gib)), gpu }
+    }
+}
+
+impl World {
+    pub(crate) fn act_at_random(&mut self) {
+        let service = self.env.pick(Service::ALL).expect("there are services");
+        let random = &mut self.env.random;
+        match random.u32(..100) {
+            0..25 => _ = self.demand.insert(service, random.u32(1..=5)),
+            25..35 => _ = self.call(Command::Delete(service.key())),
+            35..43 => self.apply_at_random(service, Program::Crashes),
+            43..48 => self.apply_at_random(service, Program::Missing),
+            _ => self.apply_at_random(service, Program::Serves),
+        }
+    }
+
+    pub(crate) fn apply_at_random(&mut self, service: Service, program: Program) {
+        let random = &mut self.env.random;
+        let can_double = matches!(service, Service::OneGpu | Service::Partition);
+        let min = if can_double { random.u32(1..=2) } else { 1 };
+        // Mostly the same release, so that many applies change only settings.
+        let (release, max) = (random.u32(..5).saturating_sub(2), random.u32(2..=5));
+        self.call(service.apply(program, release, min, max));
+    }
+
+    /// Spreads each service's demand evenly over its replicas that are routed and ready.
+    pub(crate) fn share_load(&mut self) {
+        let (state, mut serving) = (self.env.checks.state(), BTreeMap::<_, Vec<_>>::new());
+        for (id, process) in self.hosts.values_mut().flat_map(|host| &mut host.processes.live) {
+            process.load = Load(0);
+            if let Some(replica) = state.replicas.get(id)
+                && matches!(replica.stage, Stage::Routed { .. })
+                && process.life.condition == Condition::Ready
+            {
+                serving.entry(replica.deployment()).or_default().push((id, process));
+            }
+        }
+        let mut loads = BTreeMap::new();
+        for (service, replicas_worth) in &self.demand {
+            let total = Load::percent(TARGET_PERCENT * replicas_worth - TARGET_PERCENT / 3);
+            let processes = serving.remove(&service.key()).unwrap_or_default();
+            let count = processes.len() as u32;
+            for (id, process) in processes {
+                process.load = Load(total.0 / count);
+                loads.insert(id.clone(), process.load);
+            }
+        }
+        self.env.checks.load_shared(self.env.now, loads);
+        self.env.schedule(SHARE_INTERVAL, Event::ShareLoad);
+    }
+}
