@@ -33,10 +33,8 @@ pub async fn create_join_token(
     let secret = token::random_bytes();
     let record = JoinToken { role, expires: steady_now() + lifetime, uses_left: uses };
     node.write(Command::CreateJoinToken(token::hash(&secret), record)).await?;
-    let mut schedulers: Vec<_> = node.state().schedulers.into_iter().collect();
     // This one is known to be up, so it is tried first.
-    schedulers.sort_by_key(|(id, _)| *id != node.identity.id());
-    let schedulers = schedulers.into_iter().map(|(_, address)| address).collect();
+    let schedulers = [vec![node.address.clone()], node.other_schedulers(&node.state())].concat();
     Ok(JoinTicket { secret, ca: node.identity.ca().to_vec(), schedulers }.to_string())
 }
 

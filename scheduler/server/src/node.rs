@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use berth_model::command::Command;
-use berth_model::ids::NodeId;
+use berth_model::ids::{Address, NodeId};
 use berth_model::state::State;
 use berth_wire::clock::steady_now;
 use berth_wire::identity::Identity;
@@ -24,6 +24,8 @@ const QUORUM_LIMIT: Duration = Duration::from_secs(5);
 
 pub struct Node {
     pub identity: Identity,
+    /// Where it is now, which the state may not say yet.
+    pub address: Address,
     inner: Mutex<Inner>,
     wake: Notify,
     state: watch::Sender<State>,
@@ -45,12 +47,14 @@ impl Node {
     /// Returns once the entries known to be committed have been applied.
     pub fn new(
         identity: Identity,
+        address: Address,
         core: Core,
         peers: Peers,
         disk: mpsc::Sender<Write>,
     ) -> Result<Arc<Self>> {
         let node = Self {
             identity,
+            address,
             state: watch::Sender::default(),
             wake: Notify::new(),
             inner: Mutex::new(Inner {
@@ -80,6 +84,11 @@ impl Node {
     /// A newcomer has no state yet, but was told the epoch when it joined.
     pub fn epoch(&self) -> u64 {
         self.state.borrow().stamp.epoch.max(self.identity.membership.epoch)
+    }
+
+    pub fn other_schedulers(&self, state: &State) -> Vec<Address> {
+        let others = state.schedulers.iter().filter(|(id, _)| **id != self.identity.id());
+        others.map(|(_, address)| address.clone()).collect()
     }
 
     pub async fn state_where(&self, holds: impl FnMut(&State) -> bool) -> State {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
 use berth_model::command::Command;
 use berth_model::ids::{Address, HostName, Name, NodeId};
+use berth_model::state::State;
 use berth_wire::clock::steady_now;
 use berth_wire::disk::{DataDir, Record};
 use berth_wire::enrol;
@@ -38,7 +39,6 @@ pub struct Config {
 pub struct Scheduler {
     node: Arc<Node>,
     endpoint: quinn::Endpoint,
-    address: Address,
     dev: bool,
     admin_token: Option<String>,
 }
@@ -78,23 +78,23 @@ impl Scheduler {
         let core = Core::new(identity.id(), stored, options, steady_now())?;
         let endpoint = quic::serve(socket, &identity)?;
         let (disk, writes) = mpsc::channel();
-        let node = Node::new(identity, core, peers, disk)?;
+        let node = Node::new(identity, address, core, peers, disk)?;
         let writer = node.clone();
         std::thread::Builder::new().name("raft log".into()).spawn(move || {
             store.commit_all(&writes, |number| writer.feed(Event::Synced(number)))
         })?;
         tokio::spawn(sessions::accept_all(node.clone(), endpoint.clone()));
         let admin_token = AdminToken::load(dir)?.map(|token| token.0);
-        Ok(Self { node, endpoint, address, dev, admin_token })
+        Ok(Self { node, endpoint, dev, admin_token })
     }
 
     /// Returns only if the scheduler cannot go on.
     pub fn run(&self) -> impl Future<Output = Result<Infallible>> + Send + use<> {
-        let (node, address) = (self.node.clone(), self.address.clone());
+        let node = self.node.clone();
         async move {
             tokio::select! {
                 ended = node.run() => ended,
-                never = keep_address_recorded(&node, address) => never,
+                never = keep_address_recorded(&node) => never,
             }
         }
     }
@@ -118,10 +118,7 @@ impl Scheduler {
 
     /// The other schedulers' addresses, once they differ from `known`.
     pub async fn others_unless(&self, known: Option<&[Address]>) -> Vec<Address> {
-        let others = |state: &berth_model::state::State| {
-            let others = state.schedulers.iter().filter(|(id, _)| **id != self.identity().id());
-            others.map(|(_, address)| address.clone()).collect::<Vec<_>>()
-        };
+        let others = |state: &State| self.node.other_schedulers(state);
         others(&self.node.state_where(|state| Some(&others(state)[..]) != known).await)
     }
 
@@ -141,10 +138,10 @@ impl Scheduler {
     }
 }
 
-async fn keep_address_recorded(node: &Node, address: Address) -> ! {
-    let id = node.identity.id();
+async fn keep_address_recorded(node: &Node) -> ! {
+    let (id, address) = (node.identity.id(), &node.address);
     loop {
-        node.state_where(|state| state.schedulers.get(&id).is_some_and(|known| *known != address))
+        node.state_where(|state| state.schedulers.get(&id).is_some_and(|known| known != address))
             .await;
         if let Err(error) = node.write(Command::SetSchedulerAddress(id, address.clone())).await {
             tracing::warn!("cannot record this scheduler's new address yet: {error}");
