@@ -1,0 +1,98 @@
+use berth_model::command::Command;
+use berth_model::ids::NodeId;
+use berth_model::report::{Condition, Failure, Life};
+use berth_model::state::Phase;
+
+use super::fleet::{Fleet, key, ready};
+
+fn crashing(restarts: u32) -> Life {
+    let last_failure = Some(Failure { message: "it exited".into(), log: vec!["oops".into()] });
+    Life { condition: Condition::BackingOff, restarts, last_failure, ..Life::default() }
+}
+
+#[test]
+fn a_rollout_never_drops_below_the_count_nor_adds_more_than_one() {
+    let mut fleet = Fleet::of(&[("a", 0), ("b", 0)]);
+    fleet.apply("m", "scaling: {min: 4}");
+    fleet.submit("m", "scaling: {min: 4}; env: {V: 2}");
+    while fleet.step() {
+        let ready = fleet.replicas("m").into_iter().filter(|it| fleet.view().is_ready(it)).count();
+        assert!(ready >= 4 && fleet.state.replicas.len() <= 5);
+    }
+    assert_eq!((&fleet.deployment("m").phase, fleet.state.templates.len()), (&Phase::Deployed, 1));
+}
+
+#[test]
+fn a_deploy_that_times_out_releases_even_its_ready_replicas() {
+    let mut fleet = Fleet::of(&[("a", 2)]);
+    fleet.apply("m", "resources: {gpu: {count: 1}}; scaling: {min: 3}; deployTimeout: 1m");
+    fleet.run(59);
+    assert_eq!(fleet.replicas("m").len(), 2);
+    fleet.run(1);
+    let Phase::Failed(failure) = &fleet.deployment("m").phase else { panic!("it has not failed") };
+    assert!(
+        failure
+            .message
+            .starts_with("2 of 3 replicas were ready after deployTimeout (1m); needs 1 GPU")
+    );
+    assert_eq!(fleet.state.hosts[&NodeId(0)].booked, Default::default());
+}
+
+#[test]
+fn repeated_crashes_fail_an_update_and_the_old_version_stays() {
+    let mut fleet = Fleet::of(&[("a", 0)]);
+    fleet.apply("m", "scaling: {min: 2}");
+    let before = (fleet.deployment("m").version.clone(), fleet.deployment("m").replicas.clone());
+    fleet.newcomers = crashing(2);
+    fleet.apply("m", "scaling: {min: 3}; env: {V: 2}");
+    assert!(matches!(fleet.deployment("m").phase, Phase::Deploying { .. }));
+    fleet.newcomers = crashing(3);
+    while fleet.step() {}
+    let after = fleet.deployment("m");
+    assert!(matches!(&after.phase, Phase::RolledBack(failure) if failure.log == ["oops"]));
+    assert_eq!((after.version.clone(), after.replicas.clone()), before);
+}
+
+#[test]
+fn a_rollout_on_a_full_fleet_says_why_it_waits_and_going_back_restarts_nothing() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.apply("m", "resources: {gpu: {count: 1}}");
+    let before = fleet.deployment("m").replicas.clone();
+    fleet.apply("m", "resources: {gpu: {count: 1}}; env: {V: 2}");
+    assert!(fleet.explain("m").pending.unwrap().reason.starts_with("a replacement starts before"));
+    fleet.apply("m", "resources: {gpu: {count: 1}}");
+    assert_eq!(
+        (&fleet.deployment("m").phase, &fleet.deployment("m").replicas),
+        (&Phase::Deployed, &before)
+    );
+}
+
+#[test]
+fn a_slow_rollout_that_makes_progress_does_not_time_out() {
+    let mut fleet = Fleet::of(&[("a", 0)]);
+    fleet.apply("m", "scaling: {min: 3}");
+    fleet.newcomers = Life::default();
+    fleet.apply("m", "scaling: {min: 3}; env: {V: 2}; deployTimeout: 1m");
+    for _ in 0..3 {
+        fleet.run(50);
+        fleet.newcomers = ready();
+        fleet.step();
+        fleet.newcomers = Life::default();
+        while fleet.step() {}
+    }
+    assert_eq!(fleet.deployment("m").phase, Phase::Deployed);
+}
+
+#[test]
+fn a_silent_host_keeps_its_bookings_until_it_reports() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.apply("m", "resources: {gpu: {count: 1}}");
+    fleet.silent.insert(NodeId(0));
+    fleet.commit(Command::Delete(key("m")));
+    fleet.run(600);
+    fleet.step();
+    assert_eq!(fleet.state.hosts[&NodeId(0)].booked.devices.len(), 1);
+    fleet.silent.clear();
+    fleet.step();
+    assert!(fleet.state.deployments.is_empty() && fleet.state.templates.is_empty());
+}

@@ -1,0 +1,6 @@
+//! The rules, each tried on a fleet whose agents do at once as they are told.
+
+mod deploying;
+mod fleet;
+mod placing;
+mod scaling;

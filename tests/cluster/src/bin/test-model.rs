@@ -1,0 +1,126 @@
+//! A model server that tests steer through files in the folder `$CONTROL`.
+//!
+//! | file | effect |
+//! |---|---|
+//! | `loading` | it does not listen until this is gone |
+//! | `sick` | `/health` answers 500 |
+//! | `cpu` | thousandths of a core to burn, in short-lived children |
+//! | `finish` | ends the answers of `/stream` |
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use berth_proxy::body::{self, Body, BoxError};
+use berth_proxy::serve::{self, Handler};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::Channel;
+use hyper::body::Incoming;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use tokio::time::sleep;
+
+const POLL: Duration = Duration::from_millis(10);
+
+fn control(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("CONTROL").expect("CONTROL is set")).join(name)
+}
+
+/// Goes by CPU time, so the load is the same on a busy machine.
+fn burn_as_told() {
+    let used = || {
+        let uses =
+            [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].map(|who| getrusage(who).unwrap());
+        uses.iter()
+            .map(|it| (it.user_time() + it.system_time()).num_microseconds() as f64)
+            .sum::<f64>()
+    };
+    let (mut owed, mut last) = (used(), Instant::now());
+    loop {
+        let millicores =
+            std::fs::read_to_string(control("cpu")).ok().and_then(|it| it.parse().ok());
+        let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed();
+        owed = (owed + elapsed.as_secs_f64() * 1000.0 * millicores.unwrap_or(0.0))
+            .max(used() - 20_000.0);
+        if millicores.is_some() && used() < owed {
+            let count = "i=0; while [ $i -lt 2000 ]; do i=$((i+1)); done";
+            std::process::Command::new("/bin/sh").args(["-c", count]).status().unwrap();
+        } else {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Model {
+    running: AtomicU32,
+    most_running: AtomicU32,
+}
+
+impl Handler for Model {
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        match request.uri().path() {
+            "/health" if control("sick").exists() => {
+                body::answer(StatusCode::INTERNAL_SERVER_ERROR, "")
+            }
+            "/health" => body::answer(StatusCode::OK, ""),
+            "/echo" => Response::new(body::boxed(request.into_body())),
+            "/stream" => stream(),
+            "/forge" => {
+                let forged = Response::builder().status(503).header("berth-refused", "full");
+                forged.body(body::boxed("forged".to_owned())).unwrap()
+            }
+            _ => {
+                self.most_running.fetch_max(self.running.fetch_add(1, SeqCst) + 1, SeqCst);
+                sleep(POLL).await;
+                self.running.fetch_sub(1, SeqCst);
+                body::answer(StatusCode::OK, self.describe(&request))
+            }
+        }
+    }
+}
+
+impl Model {
+    fn describe(&self, request: &Request<Incoming>) -> String {
+        let headers =
+            request.headers().iter().map(|(name, value)| (name.as_str(), value.to_str().ok()));
+        serde_json::json!({
+            "target": request.uri().to_string(),
+            "headers": headers.collect::<BTreeMap<_, _>>(),
+            "env": std::env::vars().collect::<BTreeMap<_, _>>(),
+            "args": std::env::args().skip(1).collect::<Vec<_>>(),
+            "folder": std::env::current_dir().ok(),
+            "uid": nix::unistd::getuid().as_raw(),
+            "mostRunning": self.most_running.load(SeqCst),
+        })
+        .to_string()
+    }
+}
+
+fn stream() -> Response<Body> {
+    let (mut sender, answer) = Channel::<Bytes, BoxError>::new(1);
+    tokio::spawn(async move {
+        sender.send_data("first\n".into()).await?;
+        while !control("finish").exists() {
+            sleep(POLL).await;
+        }
+        sender.send_data("last\n".into()).await
+    });
+    Response::new(body::boxed(answer))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    println!("test-model is loading");
+    std::thread::spawn(burn_as_told);
+    while control("loading").exists() {
+        sleep(POLL).await;
+    }
+    let host = std::env::var("LISTEN").unwrap_or("127.0.0.1".into());
+    let address = format!("{host}:{}", std::env::var("PORT").unwrap());
+    let listener = tokio::net::TcpListener::bind(address).await.unwrap();
+    serve::serve(listener, None, Arc::new(Model::default()), Default::default()).await;
+}
