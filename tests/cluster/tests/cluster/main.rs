@@ -3,6 +3,7 @@
 mod access;
 mod deploying;
 mod failover;
+#[path = "../harness/mod.rs"]
 mod harness;
 mod input;
 mod placing;

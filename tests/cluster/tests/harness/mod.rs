@@ -1,7 +1,10 @@
 //! Starting clusters, and waiting on them.
 
+#![allow(dead_code, unused_imports, reason = "each of the two test binaries uses a part")]
+
 mod cluster;
 mod http;
+mod network;
 mod sandbox;
 
 use std::fmt::Debug;
@@ -9,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use self::cluster::{Cluster, Dev};
 pub use self::http::{Caller, Traffic};
+pub use self::network::Network;
 pub use self::sandbox::{Output, Sandbox, Service, is_running, signal};
 
 /// Only a test that is failing waits this long.

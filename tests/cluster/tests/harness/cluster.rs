@@ -139,7 +139,11 @@ impl Deref for Cluster {
 impl Cluster {
     /// With one agent in each of `zones`.
     pub async fn start(schedulers: usize, zones: &[&str]) -> Self {
-        let berth = Berth { sandbox: Sandbox::new(), config: "s0/client.toml" };
+        Self::start_in(Sandbox::new(), schedulers, zones).await
+    }
+
+    pub async fn start_in(sandbox: Sandbox, schedulers: usize, zones: &[&str]) -> Self {
+        let berth = Berth { sandbox, config: "s0/client.toml" };
         let mut cluster =
             Self { schedulers: Vec::new(), agents: Vec::new(), gateways: Vec::new(), berth };
         for _ in 0..schedulers {
@@ -152,7 +156,7 @@ impl Cluster {
     }
 
     pub fn scheduler_address(&self, index: usize) -> String {
-        format!("{}:{}", self.sandbox.ip, 7400 + index)
+        format!("{}:{}", self.sandbox.ip_of(&format!("s{index}")), 7400 + index)
     }
 
     /// Returns once it votes, if the group's size lets it.
@@ -189,8 +193,8 @@ impl Cluster {
 
     pub async fn add_gateway(&mut self) -> Caller {
         let (index, token) = (self.gateways.len(), self.join_token("gateway").await);
-        let (name, address) =
-            (format!("g{index}"), format!("{}:{}", self.sandbox.ip, 7500 + index));
+        let name = format!("g{index}");
+        let address = format!("{}:{}", self.sandbox.ip_of(&name), 7500 + index);
         let words =
             format!("gateway --data-dir {name} --name {name} --listen {address} --join {token}");
         self.gateways.push(self.sandbox.start(&name, &words));

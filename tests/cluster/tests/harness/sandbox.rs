@@ -11,15 +11,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
 use tempfile::TempDir;
 
-use super::{PATIENCE, until};
+use super::{Network, PATIENCE, until};
 
 const NOBODY: u32 = 65534;
 
 pub struct Sandbox {
     dir: TempDir,
-    pub ip: String,
+    ip: String,
     /// For the services started from now on.
     pub env: Vec<(OsString, OsString)>,
+    /// If there is one, each service gets a host of its own on it.
+    pub network: Option<Network>,
     berth: PathBuf,
     uid: Option<u32>,
 }
@@ -53,7 +55,7 @@ impl Sandbox {
         let ip =
             format!("127.{}.{}.{}", fastrand::u8(100..), fastrand::u8(..), fastrand::u8(1..255));
         let berth = env!("CARGO_BIN_EXE_berth-under-test").into();
-        let sandbox = Self { dir, ip, env: Vec::new(), berth, uid: None };
+        let sandbox = Self { dir, ip, env: Vec::new(), network: None, berth, uid: None };
         sandbox.install(env!("CARGO_BIN_EXE_test-model").as_ref(), "test-model");
         sandbox
     }
@@ -100,7 +102,15 @@ impl Sandbox {
 
     /// `words` are split at spaces, and relative paths are in the sandbox.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(&self.berth);
+        self.with_arguments(Command::new(&self.berth), words)
+    }
+
+    /// Where the service called `name` listens.
+    pub fn ip_of(&self, name: &str) -> String {
+        self.network.as_ref().map_or(self.ip.clone(), |network| network.ip_of(name))
+    }
+
+    fn with_arguments(&self, mut command: Command, words: &str) -> Command {
         command.args(words.split_whitespace()).current_dir(self.dir.path()).stdin(Stdio::null());
         command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", self.dir.path());
         command.envs(self.env.iter().cloned());
@@ -126,7 +136,10 @@ impl Sandbox {
     pub fn start(&self, name: &str, words: &str) -> Service {
         let log = self.path(&format!("{name}.log"));
         let file = File::create(&log).unwrap();
-        let mut command = self.command(words);
+        let mut command = match &self.network {
+            Some(network) => self.with_arguments(network.command_on(name, &self.berth), words),
+            None => self.command(words),
+        };
         // Its own group, as a shell gives a job, so that Ctrl-C can be sent as a terminal does.
         command.stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
         Service { child: command.spawn().unwrap(), name: name.into(), words: words.into(), log }

@@ -1,0 +1,13 @@
+//! Tests that need root: separate hosts in network namespaces, and separate users.
+
+#[path = "../cluster/tests/harness/mod.rs"]
+mod harness;
+mod isolation;
+
+use crate::harness::{Cluster, Network, Sandbox};
+
+async fn cluster_of_hosts(schedulers: usize, zones: &[&str]) -> Cluster {
+    let mut sandbox = Sandbox::new();
+    sandbox.network = Some(Network::new());
+    Cluster::start_in(sandbox, schedulers, zones).await
+}
