@@ -93,6 +93,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     };
     let agent = Agent::start(dir, config).await?;
     let mut signals = StopSignals::catch()?;
+    super::systemd::announce_ready();
     let (_, never_ordered) = tokio::sync::mpsc::unbounded_channel();
     tokio::select! {
         () = agent.run(never_ordered) => {}

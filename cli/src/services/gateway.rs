@@ -47,6 +47,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let gateway = Gateway::start(dir.path(), &identity, Vec::new())?;
     gateway.until_it_has_routes().await;
     let mut signals = StopSignals::catch()?;
+    super::systemd::announce_ready();
     ports.serve(&identity, gateway, None)?.until_stopped(&mut signals).await;
     Ok(())
 }

@@ -7,6 +7,7 @@ mod gateway;
 mod public_port;
 mod scheduler;
 mod signals;
+mod systemd;
 
 use std::io::IsTerminal;
 

@@ -46,6 +46,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     let start = Running::start(&dir, ports, founding, flags.name.resolve(), false);
     let (running, serving, core) = start.await?;
     let mut signals = StopSignals::catch()?;
+    super::systemd::announce_ready();
     tokio::select! {
         ended = core => match ended?? {},
         ended = running.keep_client_config(dir.path()) => match ended? {},
