@@ -40,6 +40,8 @@ struct Local {
     life: Life,
     presence: Presence,
     next_launch: Timestamp,
+    /// Adopted, and its supervisor has yet to say how it is doing.
+    unheard: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -67,13 +69,8 @@ impl Reconciler {
         launched: impl IntoIterator<Item = (ReplicaId, Booking)>,
     ) -> Self {
         let adopt = |(id, booking)| {
-            (
-                id,
-                Local {
-                    presence: Presence::Running { booking, draining: false },
-                    ..Local::default()
-                },
-            )
+            let presence = Presence::Running { booking, draining: false };
+            (id, Local { presence, unheard: true, ..Local::default() })
         };
         Self {
             inventory,
@@ -105,12 +102,14 @@ impl Reconciler {
             Event::Assigned(newer) if newer.stamp > self.assigned.stamp => self.assigned = newer,
             Event::Inventory(changed) if changed != self.inventory => self.inventory = changed,
             Event::Status(id, life) => match self.local.get_mut(&id) {
-                Some(local) if local.life != life => local.life = life,
+                Some(local) if local.unheard || local.life != life => {
+                    (local.life, local.unheard) = (life, false)
+                }
                 _ => return false,
             },
             Event::Exited(id, failure) => {
                 let Some(local) = self.local.get_mut(&id) else { return false };
-                local.presence = Presence::Absent;
+                (local.presence, local.unheard) = (Presence::Absent, false);
                 local.life = Life {
                     condition: if failure.is_some() {
                         Condition::Broken
@@ -130,10 +129,8 @@ impl Reconciler {
     /// Call after events, and once a second.
     pub fn converge(&mut self, now: Timestamp) -> Vec<Effect> {
         let mut effects = Vec::new();
-        // An agent that has lost its assignments stops nothing until it hears them again.
-        let has_heard = self.assigned.stamp != Stamp::default();
         self.local.retain(|id, local| {
-            if !has_heard || self.assigned.replicas.contains_key(id) {
+            if !stops(&self.assigned, id) {
                 return true;
             }
             let Presence::Running { draining, .. } = &mut local.presence else {
@@ -183,7 +180,10 @@ impl Reconciler {
     }
 
     pub fn report(&self, usage: HostUse, use_of: impl Fn(&ReplicaId) -> ReplicaUse) -> HostReport {
-        let replicas = self.local.iter().map(|(id, local)| {
+        // Calling an unheard replica unready would count its load as zero. One that is to stop is
+        // listed all the same, since leaving it out would release its booking.
+        let known = self.local.iter().filter(|(id, it)| !it.unheard || stops(&self.assigned, id));
+        let replicas = known.map(|(id, local)| {
             let ready = local.life.condition == Condition::Ready;
             let usage = if ready { use_of(id) } else { ReplicaUse::default() };
             (id.clone(), ReplicaReport { life: local.life.clone(), usage })
@@ -195,6 +195,11 @@ impl Reconciler {
             replicas: replicas.collect(),
         }
     }
+}
+
+/// An agent that has lost its assignments stops nothing until it hears them again.
+fn stops(assigned: &Assignments, id: &ReplicaId) -> bool {
+    assigned.stamp != Stamp::default() && !assigned.replicas.contains_key(id)
 }
 
 #[cfg(test)]
