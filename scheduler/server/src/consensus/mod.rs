@@ -1,5 +1,6 @@
 //! raft-rs and the replicated state, with no I/O, clock or unseeded randomness.
 
+mod forwarded;
 mod log;
 mod membership;
 mod requests;
@@ -12,23 +13,23 @@ use berth_model::command::Command;
 use berth_model::ids::NodeId;
 use berth_model::state::{Applying, State, Touched};
 use berth_model::units::Timestamp;
-use berth_wire::{codec, disk};
+use berth_wire::disk;
 use protobuf::Message as _;
 pub use raft::eraftpb::Message;
 use raft::eraftpb::{ConfChange, Entry, EntryType, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
+use self::forwarded::Forwarded;
 use self::log::Log;
 pub use self::log::{FORMAT, Image, Stored, Write};
-use self::requests::{PendingRead, PendingWrite, ReadProgress, Requests};
 pub use self::requests::{Proposal, RequestId, WriteError, WriteResult};
+use self::requests::{Requests, propose};
 use crate::Effect;
 
 pub const TICK: Duration = Duration::from_millis(25);
 const HEARTBEAT_TICKS: usize = 2;
 /// A follower that hears nothing for 300 to 600 ms stands for election.
 const ELECTION_TICKS: std::ops::Range<usize> = 12..24;
-const READ_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Options {
     pub seed: u64,
@@ -50,6 +51,7 @@ pub struct Consensus {
     random: fastrand::Rng,
     election_ticks: usize,
     requests: Requests,
+    forwarded: Forwarded,
     /// raft's batches of output, oldest first, each waiting for a write.
     unsynced: VecDeque<Unsynced>,
     last_write: u64,
@@ -87,6 +89,7 @@ impl Consensus {
             election_ticks: random.usize(ELECTION_TICKS),
             random,
             requests: Requests::default(),
+            forwarded: Forwarded::default(),
             unsynced: VecDeque::new(),
             last_write: 0,
             synced_write: 0,
@@ -122,10 +125,14 @@ impl Consensus {
     /// A lone leader with nothing to do has no use for time.
     pub fn needs_ticks(&self) -> bool {
         let alone = self.state().schedulers.len() == 1 && self.leading_term().is_some();
-        !alone || !self.requests.writes.is_empty() || !self.requests.reads.is_empty()
+        !alone || !self.requests.is_empty()
     }
 
     pub fn tick(&mut self) {
+        // Until a snapshot is on disk, a campaign would look for the entries that it replaced.
+        if self.raw.raft.raft_log.applied < self.image().index() {
+            return;
+        }
         // raft-rs draws its timeouts from the thread's generator, which no seed can replay.
         self.raw.raft.set_randomized_election_timeout(self.election_ticks);
         if self.raw.tick() && self.raw.raft.state != StateRole::Leader {
@@ -134,6 +141,9 @@ impl Consensus {
     }
 
     pub fn step(&mut self, message: Message) {
+        if self.raw.raft.state == StateRole::Leader && self.forwarded.is_repeat(&message) {
+            return;
+        }
         // raft-rs refuses what it cannot use, such as an answer from a stranger.
         let _ = self.raw.step(message);
     }
@@ -144,13 +154,12 @@ impl Consensus {
 
     /// Ends in [`Effect::Resolved`], on the leader or on any other member.
     pub fn write(&mut self, id: RequestId, command: Command, deadline: Timestamp) {
-        self.requests.writes.insert(id, PendingWrite { command, proposed_in: None, deadline });
+        self.requests.add_write(id, command, deadline);
     }
 
     /// Ends in [`Effect::Confirmed`] once the state holds all that was committed before this call.
     pub fn confirm(&mut self, id: RequestId, deadline: Timestamp) {
-        let progress = ReadProgress::AskAt(Timestamp::default());
-        self.requests.reads.insert(id, PendingRead { progress, deadline });
+        self.requests.add_read(id, deadline);
     }
 
     /// Appends a leader's own command, and returns its index. It lapses with the term.
@@ -162,14 +171,16 @@ impl Consensus {
         let mut advanced = Advanced::default();
         loop {
             self.release_synced(effects);
-            self.submit_requests(now);
+            // An installed snapshot counts as applied only once it is on disk.
+            self.raw.advance_apply_to(self.image().index().min(self.raw.raft.raft_log.persisted));
+            self.requests.submit(&mut self.raw, now);
             self.tend_membership();
             if !self.raw.has_ready() {
                 break;
             }
             self.handle_ready(&mut advanced, effects)?;
         }
-        self.answer_requests(now, effects);
+        self.requests.answer_due(self.image().index(), now, effects);
         self.compact_if_due(effects);
         Ok(advanced)
     }
@@ -180,27 +191,6 @@ impl Consensus {
             self.raw.on_persist_ready(batch.ready);
             self.synced_term = batch.term;
             effects.extend(batch.messages.into_iter().map(Effect::Send));
-        }
-    }
-
-    fn submit_requests(&mut self, now: Timestamp) {
-        if self.leader().is_none() {
-            return;
-        }
-        let own = self.id();
-        for (id, write) in &mut self.requests.writes {
-            if write.proposed_in.is_none()
-                && propose(&mut self.raw, Some((own, *id)), now, write.command.clone())
-            {
-                write.proposed_in = Some(self.raw.raft.term);
-            }
-        }
-        for (id, read) in &mut self.requests.reads {
-            if matches!(read.progress, ReadProgress::AskAt(time) if time <= now) {
-                read.progress = ReadProgress::AskAt(now + READ_RETRY);
-                // Each try differs, so that a late answer to one cannot vouch for a later one.
-                self.raw.read_index(codec::encode(&(*id, own, now)));
-            }
         }
     }
 
@@ -230,12 +220,7 @@ impl Consensus {
             (self.last_image_index, self.uncompacted_bytes) = (image.index(), 0);
             (write.image, write.truncate_from) = (Some(image), Some(0));
             advanced.replaced = true;
-            // A snapshot does not say which proposals it holds.
-            let unknowable =
-                self.requests.writes.extract_if(.., |_, write| write.proposed_in.is_some());
-            effects.extend(
-                unknowable.map(|(id, _)| Effect::Resolved(id, Err(WriteError::Unconfirmed))),
-            );
+            self.requests.give_up_proposed(effects);
         }
         self.raw.mut_store().append(&write.entries);
         if ready.must_sync() {
@@ -265,20 +250,13 @@ impl Consensus {
             messages: held,
         });
 
-        for confirmed in ready.take_read_states() {
-            let asked = codec::decode::<(RequestId, NodeId, Timestamp)>(&confirmed.request_ctx);
-            if let Some(read) = asked.ok().and_then(|(id, ..)| self.requests.reads.get_mut(&id)) {
-                read.progress = ReadProgress::Apply(confirmed.index);
-            }
-        }
+        ready.read_states().iter().for_each(|confirmed| self.requests.confirm(confirmed));
         let committed = ready.take_committed_entries();
         self.raw.advance_append_async(ready);
         for entry in committed {
             self.apply(&entry, &mut advanced.touched, effects)
                 .with_context(|| format!("cannot apply log entry {}", entry.index))?;
         }
-        // An installed snapshot counts as applied only once it is on disk.
-        self.raw.advance_apply_to(self.image().index().min(self.raw.raft.raft_log.persisted));
         // The next probe follows the snapshot on one stream, so it finds out whether that arrived.
         for receiver in snapshot_receivers {
             self.raw.report_snapshot(receiver, SnapshotStatus::Finish);
@@ -315,36 +293,18 @@ impl Consensus {
                     Applying { index: entry.index, at, touched: std::mem::take(touched) };
                 let result = self.raw.mut_store().applied.state.apply(command, &mut applying);
                 *touched = applying.touched;
-                if let Some((_, id)) = origin.filter(|(proposer, _)| *proposer == own)
-                    && self.requests.writes.remove(&id).is_some()
-                {
-                    effects.push(Effect::Resolved(id, result.map_err(Into::into)));
+                if let Some((_, id)) = origin.filter(|(proposer, _)| *proposer == own) {
+                    effects.extend(self.requests.resolve(id, result.map_err(Into::into)));
                 }
             }
         }
         let applied = &mut self.raw.mut_store().applied;
         applied.state.stamp.revision = entry.index;
         if std::mem::replace(&mut applied.term, entry.term) < entry.term {
-            for write in self.requests.writes.values_mut() {
-                write.proposed_in.take_if(|term| *term < entry.term);
-            }
+            self.requests.lapse_before(entry.term);
         }
         self.uncompacted_bytes += entry.compute_size() as usize;
         Ok(())
-    }
-
-    fn answer_requests(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
-        for (id, write) in self.requests.writes.extract_if(.., |_, write| write.deadline <= now) {
-            let error = write.proposed_in.map_or(WriteError::NoQuorum, |_| WriteError::Unconfirmed);
-            effects.push(Effect::Resolved(id, Err(error)));
-        }
-        let applied = self.image().index();
-        self.requests.reads.retain(|id, read| {
-            let current = matches!(read.progress, ReadProgress::Apply(index) if index <= applied);
-            let over = current || read.deadline <= now;
-            effects.extend(over.then_some(Effect::Confirmed(*id, current)));
-            !over
-        });
     }
 
     fn compact_if_due(&mut self, effects: &mut Vec<Effect>) {
@@ -358,14 +318,4 @@ impl Consensus {
         self.uncompacted_bytes = 0;
         self.store(Write { image: Some(image), ..Write::default() }, effects);
     }
-}
-
-fn propose(
-    raw: &mut RawNode<Log>,
-    origin: Option<(NodeId, RequestId)>,
-    at: Timestamp,
-    command: Command,
-) -> bool {
-    let proposal = Proposal { origin, term: raw.raft.term, at, command };
-    raw.propose(Vec::new(), disk::seal(FORMAT, &proposal)).is_ok()
 }
