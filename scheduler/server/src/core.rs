@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use berth_model::command::Command;
-use berth_model::ids::{Key, NodeId};
+use berth_model::ids::{Key, NodeId, Stamp};
 use berth_model::limits::REPORT_INTERVAL;
-use berth_model::report::HostReport;
+use berth_model::report::{Condition, HostReport};
+use berth_model::state::Stage;
 use berth_model::units::Timestamp;
 use berth_policy::{Observations, View};
 
@@ -51,6 +52,8 @@ pub struct Core {
     control: Option<ControlLoop>,
     next_tick: Timestamp,
     next_sample: Timestamp,
+    /// The newest in any report since the last sample was due.
+    reported_stamp: Stamp,
 }
 
 impl Core {
@@ -61,6 +64,7 @@ impl Core {
             control: None,
             next_tick: now,
             next_sample: now,
+            reported_stamp: Stamp::default(),
         })
     }
 
@@ -84,6 +88,7 @@ impl Core {
                     let view = View { state: self.consensus.state(), seen: &self.seen, now };
                     control.hear(view, host, &report);
                 }
+                self.reported_stamp = self.reported_stamp.max(report.stamp);
                 self.seen.hear(host, report, now);
             }
         }
@@ -104,10 +109,7 @@ impl Core {
             self.consensus.tick();
         }
         if fires(&mut self.next_sample, REPORT_INTERVAL, now) {
-            let due = self.seen.sample(self.consensus.state(), now);
-            if let Some(control) = &mut self.control {
-                control.plan_again(due);
-            }
+            self.sample(now);
         }
         let mut effects = Vec::new();
         loop {
@@ -133,6 +135,24 @@ impl Core {
             }
         }
     }
+
+    /// Load is summed over the replicas that the state has routed. A follower that is behind would
+    /// take part of it for the whole, and shrink on becoming leader, so it leaves a gap instead.
+    fn sample(&mut self, now: Timestamp) {
+        let reported_stamp = std::mem::take(&mut self.reported_stamp);
+        if let Some(control) = &mut self.control {
+            control.plan_again(self.seen.sample(self.consensus.state(), now));
+        } else if !trails_reports(self.view(now), reported_stamp) {
+            self.seen.sample(self.consensus.state(), now);
+        }
+    }
+}
+
+/// Whether hosts tell of a replica that the state has yet to place or route.
+fn trails_reports(view: View, reported_stamp: Stamp) -> bool {
+    let starting = view.state.replicas.values().filter(|replica| replica.stage == Stage::Starting);
+    let mut reports = starting.filter_map(|replica| view.report(replica));
+    reported_stamp > view.state.stamp || reports.any(|it| it.life.condition == Condition::Ready)
 }
 
 /// Time missed in a pause is skipped, since catching up would expire timers that others have had
