@@ -4,10 +4,13 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 
 use crate::clock::Millis;
-use crate::{Check, Program, Service, Setup, Violation, World};
+use crate::network::Weather;
+use crate::{Check, Fault, Program, Service, Setup, Violation, World};
 
-const STORM: Millis = 30_000;
-const LONGEST_FAULT: Millis = 10_000;
+const STORM: Millis = 20_000;
+const BRIEF: Range<Millis> = 0..1500;
+const LONG: Range<Millis> = 1500..9000;
+const OUTLASTING_A_WINDOW: Range<Millis> = 8000..16_000;
 
 /// Returns the world once it has converged. A panic in the product is a violation too.
 pub fn run_with_faults(setup: Setup) -> Result<World, Violation> {
@@ -19,11 +22,19 @@ pub fn run_with_faults(setup: Setup) -> Result<World, Violation> {
 }
 
 fn storm_and_heal(setup: Setup) -> Result<World, Violation> {
-    let schedulers = [3, 1, 3, 5][setup.seed as usize % 4];
+    let schedulers = [1, 3, 5][setup.seed as usize % 3];
     let mut world = World::new(setup, schedulers, 3);
     for service in Service::ALL {
         world.apply_at_random(service, Program::Serves);
-        world.demand.insert(service, world.env.random.u32(1..=4));
+        world.demand.insert(service, world.env.random.u32(2..=5));
+    }
+    // The others keep their load, so any shrinking of theirs is a mistake.
+    let mut changing = Service::ALL.to_vec();
+    world.env.random.shuffle(&mut changing);
+    changing.truncate(world.env.random.usize(2..=changing.len()));
+    if world.env.chance(30) {
+        let weather = Weather::random(&mut world.env.random);
+        world.inject_for(STORM, Fault::Weather(weather));
     }
     // Some runs are calm enough for whole scaling windows, and others have hardly a quorum.
     let (fault_percent, act_percent) = (world.env.random.u32(5..35), world.env.random.u32(10..50));
@@ -32,15 +43,19 @@ fn storm_and_heal(setup: Setup) -> Result<World, Violation> {
         world.run_for(pause)?;
         if world.env.chance(act_percent) {
             // In bursts, so that commands overlap each other and the next fault.
-            (0..world.env.random.u32(1..=2)).for_each(|_| world.act_at_random());
+            (0..world.env.random.u32(1..=2)).for_each(|_| world.act_at_random(&changing));
             let pause = world.env.random.u64(..40);
             world.run_for(pause)?;
         }
         if world.env.chance(fault_percent)
             && let Some(fault) = world.random_fault()
         {
-            let longest = if world.env.chance(60) { 1500 } else { LONGEST_FAULT };
-            let span = world.env.random.u64(..longest).min(STORM.saturating_sub(world.env.now));
+            let span = match fault {
+                Fault::Blindness(_) => OUTLASTING_A_WINDOW,
+                _ if world.env.chance(60) => BRIEF,
+                _ => LONG,
+            };
+            let span = world.env.random.u64(span).min(STORM.saturating_sub(world.env.now));
             world.inject_for(span, fault);
         }
     }

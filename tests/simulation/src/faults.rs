@@ -86,13 +86,8 @@ impl World {
         let host = env.pick(self.hosts.keys().copied());
         let replica = host.and_then(|id| env.pick(self.hosts[&id].processes.live.keys()).cloned());
         let random = &mut env.random;
-        Some(match random.u32(..20) {
-            0..2 => Fault::Weather(Weather {
-                loss: random.u32(..30),
-                duplication: random.u32(..30),
-                stragglers: random.u32(..20),
-                jitter: random.u64(..150),
-            }),
+        Some(match random.u32(..21) {
+            0..2 => Fault::Weather(Weather::random(random)),
             2..6 => self.random_partition(anyone),
             6..8 => Fault::Crash(vec![scheduler]),
             8 => Fault::Crash(self.schedulers.keys().copied().collect()),
@@ -103,9 +98,9 @@ impl World {
             11..13 => Fault::Pause(anyone),
             13..15 => Fault::SlowDisk(anyone),
             15 => Fault::ClockJump(anyone, random.i64(-60_000..60_000)),
-            16 => Fault::Blindness(host?),
-            17 => Fault::GpuFailure(host?, random.usize(..4)),
-            18 => Fault::ServerCrash(host?, replica?),
+            16..18 => Fault::Blindness(host?),
+            18 => Fault::GpuFailure(host?, random.usize(..4)),
+            19 => Fault::ServerCrash(host?, replica?),
             _ => Fault::SupervisorExit(host?, replica?),
         })
     }

@@ -30,6 +30,7 @@ pub use chaos::{run_with_faults, sweep};
 pub use checks::{Check, Violation};
 pub use env::Setup;
 pub use faults::Fault;
+pub use network::Weather;
 pub use tally::{Happening, Tally};
 pub use workload::{Program, Service};
 pub use world::World;

@@ -23,6 +23,17 @@ pub struct Weather {
     pub jitter: Millis,
 }
 
+impl Weather {
+    pub fn random(random: &mut fastrand::Rng) -> Self {
+        Self {
+            loss: random.u32(..30),
+            duplication: random.u32(..30),
+            stragglers: random.u32(..20),
+            jitter: random.u64(..150),
+        }
+    }
+}
+
 /// One direction of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stream {

@@ -80,8 +80,8 @@ impl Service {
 }
 
 impl World {
-    pub(crate) fn act_at_random(&mut self) {
-        let service = self.env.pick(Service::ALL).expect("there are services");
+    pub(crate) fn act_at_random(&mut self, among: &[Service]) {
+        let service = *self.env.pick(among).expect("there are services");
         let random = &mut self.env.random;
         match random.u32(..100) {
             0..25 => _ = self.demand.insert(service, random.u32(1..=5)),
@@ -97,7 +97,7 @@ impl World {
         let can_double = matches!(service, Service::OneGpu | Service::Partition);
         let min = if can_double { random.u32(1..=2) } else { 1 };
         // Mostly the same release, so that many applies change only settings.
-        let (release, max) = (random.u32(..5).saturating_sub(2), random.u32(2..=5));
+        let (release, max) = (random.u32(..5).saturating_sub(2), random.u32(3..=5));
         self.call(service.apply(program, release, min, max));
     }
 

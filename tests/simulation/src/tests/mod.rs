@@ -1,1 +1,3 @@
+mod planted_bugs;
+mod random_faults;
 mod scenarios;

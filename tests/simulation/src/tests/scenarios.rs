@@ -38,3 +38,44 @@ fn a_cluster_survives_losing_its_leader_and_replays_from_its_seed() {
     assert_eq!(first, digest(1));
     assert_ne!(first, digest(2));
 }
+
+/// While it hears the agents but not the leader, a scheduler misses the new replicas' load.
+#[test]
+fn a_scheduler_that_was_behind_does_not_shrink_when_it_takes_over() -> Result<(), Violation> {
+    let mut takeovers = 0;
+    for seed in 0..8 {
+        let mut world = World::new(Setup { seed, ..Setup::default() }, 3, 3);
+        world.converge()?;
+        deploy(&mut world, Service::OneGpu, 1, 6)?;
+        let leader = world.leader().expect("it has converged");
+        let laggard = *world.schedulers.keys().find(|id| **id != leader).expect("there are three");
+        world.demand.insert(Service::OneGpu, 6);
+        world.inject_for(20_000, Fault::Partition(vec![(leader, laggard)]));
+        world.run_for(20_200)?;
+        world.inject(&Fault::Crash(vec![leader]));
+        world.converge()?;
+        takeovers += u32::from(world.leader() == Some(laggard));
+    }
+    assert!(takeovers > 0);
+    Ok(())
+}
+
+/// The agent stalls before any supervisor has answered it, so it knows nothing of their load.
+#[test]
+fn replicas_that_were_just_adopted_do_not_count_as_idle() -> Result<(), Violation> {
+    let mut world = World::new(Setup::default(), 1, 3);
+    world.demand.insert(Service::OneGpu, 6);
+    deploy(&mut world, Service::OneGpu, 1, 6)?;
+    world.run_for(12_000)?;
+    let host = *world.hosts.keys().next().expect("there are three");
+    let (restart, stall) = (Fault::Crash(vec![host]), Fault::Pause(host));
+    for _ in 0..4 {
+        world.inject(&restart);
+        world.recover(restart.clone());
+        world.inject(&stall);
+        world.run_for(3000)?;
+    }
+    world.recover(stall);
+    assert_eq!(world.state().deployments[&Service::OneGpu.key()].desired, 6);
+    world.converge()
+}
