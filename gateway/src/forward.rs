@@ -36,7 +36,7 @@ pub async fn forward(
         match lease.link.sender.try_send_request(request).await {
             Ok(response) if !response.headers().contains_key(hop::REFUSED) => {
                 body.admitted();
-                return response.map(|answer| body::holding(answer, lease));
+                return response.map(|answer| body::holding(answer, lease, drop));
             }
             Err(error) if error.message().is_none() && !was_never_taken(error.error()) => {
                 let (replica, cause) = (&lease.link.replica, body::causes(error.error()));
@@ -75,7 +75,10 @@ fn no_replica(endpoint: &Key, why: NoReplica) -> Response<Body> {
         }
         NoReplica::WaitedTooLong => (
             StatusCode::SERVICE_UNAVAILABLE,
-            format!("no replica had room within {}", show_duration(WAIT_LIMIT)),
+            format!(
+                "no replica was ready, reachable and had room within {}",
+                show_duration(WAIT_LIMIT)
+            ),
         ),
         NoReplica::Gone => {
             (StatusCode::SERVICE_UNAVAILABLE, "its deploy failed, or it was deleted".into())

@@ -1,16 +1,19 @@
 //! The connection to one supervisor.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_model::ids::ReplicaId;
 use berth_model::routes::Target;
 use berth_proxy::hop;
 use berth_wire::identity::supervisor_name;
 use http::{HeaderValue, Request, StatusCode};
 use hyper::client::conn::http2::SendRequest;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -35,20 +38,41 @@ impl Link {
     }
 }
 
+/// What all of a gateway's links share.
+#[derive(Clone)]
+pub struct Connector {
+    pub tls: TlsConnector,
+    pub unreachable: Arc<Mutex<BTreeMap<ReplicaId, String>>>,
+}
+
+/// Takes a replica off the unreachable list when its route goes.
+struct Complaint<'a>(&'a Connector, &'a ReplicaId);
+
+impl Drop for Complaint<'_> {
+    fn drop(&mut self) {
+        self.0.unreachable.lock().remove(self.1);
+    }
+}
+
 /// Offers a link whenever the supervisor is connected and has room, and withdraws it otherwise.
 /// So no request ever waits on a connection attempt to a dead host.
-pub async fn keep(target: Target, tls: TlsConnector, set_link: impl Fn(Option<Link>)) {
+pub async fn keep(target: Target, connector: Connector, set_link: impl Fn(Option<Link>)) {
     let mut pause = FIRST_PAUSE;
+    let _complaint = Complaint(&connector, &target.replica);
     loop {
-        let Err(error) = offer(&target, &tls, &set_link, &mut pause).await;
+        let Err(error) = offer(&target, &connector, &set_link, &mut pause).await;
         set_link(None);
         // A replica that is stopping drops its connections just before its route goes.
-        if (LONGEST_PAUSE / 2..LONGEST_PAUSE).contains(&pause) {
-            tracing::warn!(
-                "cannot reach replica {} at {}: {error:#}",
-                target.replica,
-                target.address
-            );
+        if pause > LONGEST_PAUSE / 4 || error.is::<tokio::time::error::Elapsed>() {
+            let trouble = format!("{}: {error:#}", target.address);
+            if connector
+                .unreachable
+                .lock()
+                .insert(target.replica.clone(), trouble.clone())
+                .is_none()
+            {
+                tracing::warn!("cannot reach replica {} at {trouble}", target.replica);
+            }
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
@@ -57,12 +81,13 @@ pub async fn keep(target: Target, tls: TlsConnector, set_link: impl Fn(Option<Li
 
 async fn offer(
     target: &Target,
-    tls: &TlsConnector,
+    connector: &Connector,
     set_link: &impl Fn(Option<Link>),
     pause: &mut Duration,
 ) -> Result<Infallible> {
-    let connecting = tokio::time::timeout(CONNECT_LIMIT, connect(target, tls));
+    let connecting = tokio::time::timeout(CONNECT_LIMIT, connect(target, &connector.tls));
     let (sender, mut connection) = connecting.await.context("connecting timed out")??;
+    connector.unreachable.lock().remove(&target.replica);
     let mut link =
         Link { sender, replica: target.replica.as_str().parse()?, recheck: Arc::default() };
     loop {

@@ -7,11 +7,10 @@ use berth_model::routes::Target;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::balancer::{Balancer, Slot};
-use crate::link::{self, Link};
+use crate::link::{self, Connector, Link};
 
 /// A waiting request's body is not read, so it holds only a connection's buffers.
 pub const MAX_WAITING: usize = 2048;
@@ -73,7 +72,7 @@ impl Pool {
     }
 
     /// Replicas that stay keep their connections and counts. Requests to the others run on.
-    pub fn retarget(self: &Arc<Self>, targets: &[Target], gone: bool, tls: &TlsConnector) {
+    pub fn retarget(self: &Arc<Self>, targets: &[Target], gone: bool, connector: &Connector) {
         let inner = &mut *self.inner.lock();
         inner.gone = gone;
         for (_, slot, _) in inner.kept.extract_if(.., |(target, ..)| !targets.contains(target)) {
@@ -83,7 +82,7 @@ impl Pool {
             if !inner.kept.iter().any(|(kept, ..)| kept == target) {
                 let (pool, slot) = (self.clone(), inner.balancer.add(target.concurrency_limit));
                 let set_link = move |link| pool.set_link(slot, link);
-                let task = tokio::spawn(link::keep(target.clone(), tls.clone(), set_link));
+                let task = tokio::spawn(link::keep(target.clone(), connector.clone(), set_link));
                 inner.kept.push((target.clone(), slot, AbortOnDropHandle::new(task)));
             }
         }

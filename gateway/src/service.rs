@@ -1,6 +1,6 @@
 //! Keeps the routes current, and turns a request into an endpoint's pool.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -12,8 +12,8 @@ use berth_model::report::GatewayReport;
 use berth_model::routes::{RouteTable, RouteUpdate};
 use berth_proxy::body::{self, Body};
 use berth_proxy::{headers, hop};
+use berth_wire::credentials::Credentials;
 use berth_wire::disk::Record;
-use berth_wire::identity::Identity;
 use berth_wire::protocol::Purpose;
 use berth_wire::uplink::{Received, Uplink};
 use berth_wire::{tls, token};
@@ -22,16 +22,18 @@ use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use imbl::OrdMap;
 use tokio::sync::watch;
-use tokio_rustls::TlsConnector;
+use tokio_util::sync::CancellationToken;
 
 use crate::forward::forward;
+use crate::link::Connector;
 use crate::path::{self, Called};
 use crate::pool::Pool;
 
 pub struct Gateway {
     serving: ArcSwap<Serving>,
     table: watch::Sender<RouteTable>,
-    tls: TlsConnector,
+    connector: Connector,
+    removed: CancellationToken,
 }
 
 #[derive(Clone, Default)]
@@ -47,22 +49,25 @@ struct Share {
 }
 
 impl Gateway {
-    /// Serves the routes kept in `dir` at once, and follows the schedulers for newer ones.
-    pub fn start(dir: &Path, identity: &Identity, peers: Vec<Address>) -> Result<Arc<Self>> {
+    /// Serves the routes kept in its data directory at once, and follows the schedulers for newer ones.
+    pub fn start(credentials: &Arc<Credentials>, peers: Vec<Address>) -> Result<Arc<Self>> {
+        let dir = credentials.dir();
         let table = RouteTable::load(dir).unwrap_or_else(|error| {
             tracing::warn!("{error:#}; waiting for a scheduler's routes instead");
             None
         });
         let table = table.unwrap_or_default();
-        let tls = tls::client(identity.ca(), Some(identity.credential()), &[hop::ALPN])?;
+        let tls =
+            tls::client(&credentials.ca, Some(credentials.certificate.clone()), &[hop::ALPN])?;
         let gateway = Arc::new(Self {
             serving: ArcSwap::default(),
             table: watch::Sender::new(table.clone()),
-            tls: Arc::new(tls).into(),
+            connector: Connector { tls: Arc::new(tls).into(), unreachable: Arc::default() },
+            removed: CancellationToken::new(),
         });
         gateway.serve(&table, table.endpoints.keys());
         tokio::spawn(save_changes(gateway.table.subscribe(), dir.to_owned()));
-        tokio::spawn(gateway.clone().follow(Uplink::start(dir, identity, Purpose::Routes, peers)?));
+        tokio::spawn(gateway.clone().follow(Uplink::start(credentials, Purpose::Routes, peers)?));
         Ok(gateway)
     }
 
@@ -74,15 +79,26 @@ impl Gateway {
         let _ = self.table.subscribe().wait_for(|table| table.stamp != Stamp::default()).await;
     }
 
+    /// Ends if this member is removed from the cluster.
+    pub async fn removal(&self) -> anyhow::Error {
+        self.removed.cancelled().await;
+        berth_model::command::Rejection::Removed.into()
+    }
+
     async fn follow(self: Arc<Self>, mut uplink: Uplink<RouteUpdate>) {
         let mut table = self.table.borrow().clone();
         let mut seconds = tokio::time::interval(REPORT_INTERVAL);
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = seconds.tick() => uplink.report(&GatewayReport { stamp: table.stamp }),
+                _ = seconds.tick() => {
+                    let unreachable = self.connector.unreachable.lock().clone();
+                    uplink.report(&GatewayReport { stamp: table.stamp, unreachable });
+                }
                 received = uplink.receive() => {
-                    if let Received::Update(update) = received
+                    if matches!(received, Received::Removed) {
+                        self.removed.cancel();
+                    } else if let Received::Update(update) = received
                         && let Some(changed) = table.merge(update)
                     {
                         self.serve(&table, &changed);
@@ -101,7 +117,7 @@ impl Gateway {
             let shares = splits.iter().map(|split| {
                 let kept = before.iter().find(|share| share.deployment == split.deployment);
                 let pool = kept.map_or_else(Pool::new, |share| share.pool.clone());
-                pool.retarget(&split.targets, split.failed, &self.tls);
+                pool.retarget(&split.targets, split.failed, &self.connector);
                 Share { deployment: split.deployment.clone(), percent: split.percent, pool }
             });
             if !splits.is_empty() {
@@ -109,7 +125,7 @@ impl Gateway {
             }
             for share in before.iter() {
                 if !splits.iter().any(|split| split.deployment == share.deployment) {
-                    share.pool.retarget(&[], true, &self.tls);
+                    share.pool.retarget(&[], true, &self.connector);
                 }
             }
         }

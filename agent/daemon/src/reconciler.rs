@@ -84,6 +84,10 @@ impl Reconciler {
         self.assigned.stamp
     }
 
+    pub fn assigned(&self) -> &Assignments {
+        &self.assigned
+    }
+
     pub fn inventory(&self) -> &Inventory {
         &self.inventory
     }

@@ -2,21 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use berth_model::access::Secret;
 use berth_model::hardware::Booking;
 use berth_model::ids::ReplicaId;
 use berth_model::report::Failure;
 use berth_model::spec::Template;
 use berth_supervisor::cgroup::{self, Cgroup};
-use berth_supervisor::protocol::{CONTROL_SOCKET, HostSetup, Launch, Order, Status};
+use berth_supervisor::log::Log;
+use berth_supervisor::protocol::{
+    CONTROL_SOCKET, FromAgent, HostSetup, Launch, Order, Status, Trust,
+};
 use berth_wire::codec;
 use berth_wire::disk::Record;
 use tokio::process::{Child, Command};
@@ -32,6 +36,7 @@ pub enum News {
 pub struct Runtime {
     data_dir: PathBuf,
     host: HostSetup,
+    trust: watch::Sender<Trust>,
     environment: Arc<[(OsString, OsString)]>,
     cgroup_parent: Option<PathBuf>,
     orders: BTreeMap<ReplicaId, watch::Sender<Option<Order>>>,
@@ -42,10 +47,28 @@ impl Runtime {
     pub fn new(
         data_dir: &Path,
         host: HostSetup,
+        trust: Trust,
         environment: Vec<(OsString, OsString)>,
     ) -> Result<(Self, mpsc::Receiver<News>)> {
         DirBuilder::new().recursive(true).mode(0o700).create(data_dir.join("replicas"))?;
-        DirBuilder::new().recursive(true).mode(0o711).create(data_dir.join("work"))?;
+        let work = data_dir.join("work");
+        fs::create_dir_all(&work)?;
+        if host.run_as.is_some() {
+            // Whatever the umask. Every file that berth keeps in them is private.
+            for dir in [data_dir, &work] {
+                let mode = fs::metadata(dir)?.permissions().mode();
+                fs::set_permissions(dir, Permissions::from_mode(mode | 0o001))?;
+            }
+            let is_shut = |dir: &&Path| {
+                fs::metadata(dir).is_ok_and(|it| it.permissions().mode() & 0o001 == 0)
+            };
+            if let Some(shut) = work.ancestors().find(is_shut) {
+                tracing::warn!(
+                    "model servers cannot reach their home folders through {}; use another --data-dir",
+                    shut.display()
+                );
+            }
+        }
         let cgroup_parent = cgroup::usable_parent();
         if cgroup_parent.is_none() {
             tracing::debug!("this user may not make cgroups, so CPU is read from process trees");
@@ -53,7 +76,15 @@ impl Runtime {
         let (news, receiver) = mpsc::channel(256);
         let (data_dir, environment) = (data_dir.to_owned(), environment.into());
         Ok((
-            Self { data_dir, host, environment, cgroup_parent, orders: BTreeMap::new(), news },
+            Self {
+                data_dir,
+                host,
+                trust: watch::Sender::new(trust),
+                environment,
+                cgroup_parent,
+                orders: BTreeMap::new(),
+                news,
+            },
             receiver,
         ))
     }
@@ -66,16 +97,28 @@ impl Runtime {
     pub fn adopt(&mut self) -> Result<Vec<(ReplicaId, Booking)>> {
         let mut adopted = Vec::new();
         for launch in launched(&self.data_dir)? {
-            let dir = dir_of(&self.data_dir, &launch.replica);
             adopted.push((launch.replica.clone(), launch.booking.clone()));
+            let moved = launch.host.listen != self.host.listen;
             let link = self.link(launch);
-            tokio::spawn(link.attend(connect(&dir).ok().map(|socket| (socket, None))));
+            if moved {
+                // Gateways would look for it in vain. It is launched again once it has stopped.
+                self.order(&link.launch.replica, Order::Drain);
+            }
+            let supervisor = connect(&link.dir).ok().map(|socket| (socket, None));
+            tokio::spawn(link.attend(supervisor));
         }
         Ok(adopted)
     }
 
-    pub fn launch(&mut self, replica: ReplicaId, booking: Booking, template: Template) {
+    pub fn launch(
+        &mut self,
+        replica: ReplicaId,
+        booking: Booking,
+        template: Template,
+        secrets: BTreeMap<String, Secret>,
+    ) {
         let name = format!("berth-{}-{replica}", self.host.id);
+        let trust = self.trust.borrow().clone();
         let link = self.link(Launch {
             work_dir: self.work_dir_of(&replica),
             cgroup: self.cgroup_parent.as_ref().map(|parent| Cgroup::named(parent, &name)),
@@ -83,9 +126,10 @@ impl Runtime {
             replica,
             booking,
             template,
+            secrets,
+            trust,
         });
-        let (dir, environment) =
-            (dir_of(&self.data_dir, &link.launch.replica), self.environment.clone());
+        let (dir, environment) = (link.dir.clone(), self.environment.clone());
         tokio::spawn(async move {
             let launch = link.launch.clone();
             let started = tokio::task::spawn_blocking(move || start(&dir, &launch, &environment));
@@ -95,6 +139,15 @@ impl Runtime {
                     link.exited(Some(format!("cannot start its supervisor: {error:#}"))).await
                 }
             }
+        });
+    }
+
+    /// Reaches the supervisors that are running too.
+    pub fn change_trust(&self, change: impl FnOnce(&mut Trust)) {
+        self.trust.send_if_modified(|trust| {
+            let before = trust.clone();
+            change(trust);
+            before != *trust
         });
     }
 
@@ -119,7 +172,13 @@ impl Runtime {
     fn link(&mut self, launch: Launch) -> Link {
         let (sender, orders) = watch::channel(None);
         self.orders.insert(launch.replica.clone(), sender);
-        Link { launch, orders, news: self.news.clone() }
+        Link {
+            dir: dir_of(&self.data_dir, &launch.replica),
+            launch,
+            orders,
+            trust: self.trust.subscribe(),
+            news: self.news.clone(),
+        }
     }
 }
 
@@ -138,7 +197,7 @@ pub async fn kill_replicas(data_dir: &Path) -> Result<()> {
         if let Ok(socket) = connect(&dir_of(data_dir, &launch.replica)) {
             socket.set_nonblocking(true)?;
             let mut socket = tokio::net::UnixStream::from_std(socket)?;
-            let _ = codec::write(&mut socket, &Order::Kill).await;
+            let _ = codec::write(&mut socket, &FromAgent::Stop(Order::Kill)).await;
             let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
         }
         leftovers::clear(&launch).await;
@@ -189,14 +248,15 @@ fn start(
         .stdin(OwnedFd::from(listener))
         .stdout(Stdio::null())
         .stderr(berth_supervisor::log::open_for_appending(dir)?)
-        .process_group(0)
         .spawn()?;
     Ok((socket, child))
 }
 
 struct Link {
+    dir: PathBuf,
     launch: Launch,
     orders: watch::Receiver<Option<Order>>,
+    trust: watch::Receiver<Trust>,
     news: mpsc::Sender<News>,
 }
 
@@ -212,9 +272,13 @@ impl Link {
             }
             if let Some(mut child) = child
                 && let Ok(status) = child.wait().await
-                && status.code().is_some_and(|code| code != 0)
+                && !status.success()
             {
-                failure = Some(format!("its supervisor failed ({status}); see `berth logs`"));
+                let message = format!("its supervisor ended ({status})");
+                tracing::warn!("replica {}: {message}", self.launch.replica);
+                Log::new(&self.dir).note(&message);
+                // One that was killed says nothing about whether the replica can run.
+                failure = status.code().map(|_| message);
             }
         }
         leftovers::clear(&self.launch).await;
@@ -231,13 +295,18 @@ impl Link {
             }
         };
         let ordering = async {
-            while self.orders.changed().await.is_ok() {
-                let order = *self.orders.borrow_and_update();
-                if let Some(order) = order {
-                    let _ = codec::write(&mut to, &order).await;
+            // An adopted supervisor has missed whatever changed while no agent ran.
+            self.trust.mark_changed();
+            loop {
+                let message = tokio::select! {
+                    Ok(()) = self.orders.changed() => self.orders.borrow().map(FromAgent::Stop),
+                    Ok(()) = self.trust.changed() => Some(FromAgent::Trust(self.trust.borrow().clone())),
+                    else => std::future::pending().await,
+                };
+                if let Some(message) = message {
+                    let _ = codec::write(&mut to, &message).await;
                 }
             }
-            std::future::pending().await
         };
         tokio::select! {
             () = hearing => Ok(()),

@@ -5,24 +5,27 @@ use std::ffi::OsString;
 use std::net::{IpAddr, TcpListener};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
+use berth_model::command::Rejection;
 use berth_model::hardware::Inventory;
 use berth_model::ids::{Address, HostName, Name, NodeId, ReplicaId};
 use berth_model::limits::{MAX_LOG_TAIL_LINES, REPORT_INTERVAL, SUSPECT_AFTER};
 use berth_model::report::{HostUse, ReplicaUse};
 use berth_model::units::{Cpu, Load, Memory};
-use berth_supervisor::protocol::{Account, HostSetup, Order, Status};
+use berth_supervisor::protocol::{Account, HostSetup, Order, Status, Trust};
 use berth_wire::clock::steady_now;
+use berth_wire::credentials::Credentials;
 use berth_wire::disk::{DataDir, Record};
+use berth_wire::identity::Identity;
 use berth_wire::protocol::{Applicant, LogAnswer, LogQuery, Purpose};
 use berth_wire::uplink::{Received, Uplink};
 use berth_wire::{codec, enrol, quic};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use crate::host::{GpuChoice, Sensors};
@@ -45,6 +48,7 @@ pub struct Config {
     pub system_cpu: Cpu,
     pub gpus: GpuChoice,
     pub peers: Vec<Address>,
+    pub renew_after: Duration,
     pub hosting: Hosting,
 }
 
@@ -59,6 +63,7 @@ pub struct Hosting {
 pub struct Agent {
     dir: DataDir,
     id: NodeId,
+    renewals: watch::Receiver<Identity>,
     reconciler: Reconciler,
     runtime: Runtime,
     news: mpsc::Receiver<News>,
@@ -79,7 +84,7 @@ impl Agent {
             name: config.name,
             name_was_chosen: config.name_was_chosen,
             public_names: Vec::new(),
-            address: None,
+            scheduler: None,
         };
         if let Some(ip) = config.listen {
             TcpListener::bind((ip, 0))
@@ -89,11 +94,13 @@ impl Agent {
             enrol::load_or_join(dir.path(), config.join_token.as_deref(), applicant).await?;
         let listen = match config.listen {
             Some(ip) => ip,
-            None => ip_towards_schedulers(dir.path()).await?,
+            None => ip_towards_schedulers(dir.path(), &config.peers).await?,
         };
         let address = match config.advertise {
             Some(name) => name,
-            None if listen.is_unspecified() => ip_towards_schedulers(dir.path()).await?.into(),
+            None if listen.is_unspecified() => {
+                ip_towards_schedulers(dir.path(), &config.peers).await?.into()
+            }
             None => listen.into(),
         };
 
@@ -104,23 +111,29 @@ impl Agent {
         let spare_cpu = Cpu(found_cpu.0.saturating_sub(config.system_cpu.0)).max(Cpu::cores(1));
         let (cpu, memory) =
             (config.cpu.unwrap_or(spare_cpu), config.memory.unwrap_or(found_memory));
-        let inventory = Inventory { zone: config.zone, address, cpu, memory, gpus, simulated };
+        let ports = config.ports.len() as u16;
+        let inventory =
+            Inventory { zone: config.zone, address, cpu, memory, gpus, simulated, ports };
 
         let host = HostSetup {
             id: identity.id(),
             listen,
             ports: config.ports,
             ca: identity.ca().to_vec(),
-            credential: identity.supervisor_credential().context("the identity is incomplete")?,
             run_as,
             allow_exposed: config.hosting.allow_exposed,
         };
-        let (mut runtime, news) = Runtime::new(dir.path(), host, config.hosting.environment)?;
         let assigned = Assignments::load(dir.path())?.unwrap_or_default();
+        let credential = identity.supervisor_credential().context("the identity is incomplete")?;
+        let trust = Trust { credential, barred: assigned.barred.clone() };
+        let (mut runtime, news) =
+            Runtime::new(dir.path(), host, trust, config.hosting.environment)?;
+        let credentials = Credentials::new(dir.path(), identity, Vec::new(), config.renew_after)?;
         Ok(Self {
-            id: identity.id(),
+            id: credentials.id,
+            renewals: credentials.renewals(),
             reconciler: Reconciler::new(inventory, assigned, runtime.adopt()?),
-            uplink: Uplink::start(dir.path(), &identity, Purpose::Assignments, config.peers)?,
+            uplink: Uplink::start(&credentials, Purpose::Assignments, config.peers)?,
             dir,
             runtime,
             news,
@@ -137,12 +150,13 @@ impl Agent {
     }
 
     /// Runs until it is dropped, which leaves the replicas running. If it is sent an order, it
-    /// passes that to every replica and returns once they have all stopped.
-    pub async fn run(mut self, mut stop_replicas: mpsc::UnboundedReceiver<Order>) {
+    /// passes that to every replica and returns once they have all stopped. It does the same,
+    /// and fails, if the host is removed from the cluster.
+    pub async fn run(mut self, mut stop_replicas: mpsc::UnboundedReceiver<Order>) -> Result<()> {
         let start = tokio::time::Instant::now() + REPORT_INTERVAL;
         let mut seconds = tokio::time::interval_at(start, REPORT_INTERVAL);
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut changed, mut closing) = (true, false);
+        let (mut changed, mut closing, mut removed) = (true, false, false);
         while !closing || self.reconciler.running().next().is_some() {
             if changed {
                 self.converge();
@@ -155,15 +169,41 @@ impl Agent {
                     self.save_assignments().await;
                     true
                 }
-                received = self.uplink.receive() => self.receive(received).await,
+                received = self.uplink.receive() => match received {
+                    Received::Update(assignments) => self.receive(assignments).await,
+                    Received::Question(send, receive) => {
+                        tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
+                        false
+                    }
+                    Received::Removed => {
+                        (closing, removed) = (true, true);
+                        self.close(Order::Drain)
+                    }
+                },
+                Ok(()) = self.renewals.changed() => {
+                    if let Some(renewed) = self.renewals.borrow().supervisor_credential() {
+                        self.runtime.change_trust(|trust| trust.credential = renewed);
+                    }
+                    false
+                }
                 Some(news) = self.news.recv() => self.hear(news),
                 Some(order) = stop_replicas.recv() => {
                     closing = true;
-                    self.reconciler.running().for_each(|(id, _)| self.runtime.order(id, order));
-                    self.reconciler.handle(Event::Closing)
+                    self.close(order)
                 }
             };
         }
+        if removed {
+            // Otherwise each restart would run them until a scheduler answered.
+            Assignments::default().save(self.dir.path())?;
+            return Err(Rejection::Removed.into());
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, order: Order) -> bool {
+        self.reconciler.running().for_each(|(id, _)| self.runtime.order(id, order));
+        self.reconciler.handle(Event::Closing)
     }
 
     fn converge(&mut self) {
@@ -171,7 +211,8 @@ impl Agent {
             match effect {
                 Effect::Launch(id, booking, template) => {
                     tracing::info!("starting replica {id}");
-                    self.runtime.launch(id, booking, *template);
+                    let secrets = self.reconciler.assigned().replicas[&id].secrets.clone();
+                    self.runtime.launch(id, booking, *template, secrets);
                 }
                 Effect::Drain(id) => {
                     tracing::info!("stopping replica {id}");
@@ -214,21 +255,14 @@ impl Agent {
         self.reconciler.handle(event)
     }
 
-    async fn receive(&mut self, received: Received<Assignments>) -> bool {
-        match received {
-            Received::Update(assignments) => {
-                let newest = self.unsaved.as_ref().map_or(self.reconciler.stamp(), |a| a.stamp);
-                if assignments.stamp <= newest {
-                    return false;
-                }
-                self.unsaved = Some(assignments);
-                self.save_assignments().await
-            }
-            Received::Question(send, receive) => {
-                tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
-                false
-            }
+    async fn receive(&mut self, assignments: Assignments) -> bool {
+        let newest = self.unsaved.as_ref().map_or(self.reconciler.stamp(), |it| it.stamp);
+        if assignments.stamp <= newest {
+            return false;
         }
+        self.runtime.change_trust(|trust| trust.barred.clone_from(&assignments.barred));
+        self.unsaved = Some(assignments);
+        self.save_assignments().await
     }
 
     /// Reporting a stamp promises that not even a reboot brings back what it left out.
@@ -254,8 +288,8 @@ fn account(name: &str) -> Result<Account> {
     Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
 }
 
-async fn ip_towards_schedulers(dir: &Path) -> Result<IpAddr> {
-    for scheduler in enrol::saved_directory(dir)?.schedulers.values() {
+async fn ip_towards_schedulers(dir: &Path, peers: &[Address]) -> Result<IpAddr> {
+    for scheduler in peers.iter().chain(enrol::saved_directory(dir)?.schedulers.values()) {
         if let Ok(ip) = quic::local_ip_towards(scheduler).await {
             return Ok(ip);
         }

@@ -33,6 +33,7 @@ struct Slots {
     draining: bool,
     busy_since: Option<Instant>,
     busy_before: Duration,
+    answers: u64,
 }
 
 impl Slots {
@@ -123,6 +124,17 @@ impl Gate {
     /// Returns only once draining has started.
     pub async fn drained(&self) {
         self.until(|slots| slots.draining && slots.running == 0).await;
+    }
+
+    pub fn note_answer(&self) {
+        self.0.send_if_modified(|slots| {
+            slots.answers += 1;
+            false
+        });
+    }
+
+    pub fn answers(&self) -> u64 {
+        self.0.borrow().answers
     }
 
     pub fn is_busy(&self) -> bool {

@@ -8,7 +8,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::protocol::{Order, Status};
+use crate::protocol::{FromAgent, Order, Status, Trust};
 
 /// The most urgent order so far.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ impl Orders {
     }
 }
 
-pub fn listen(status: watch::Receiver<Status>) -> Result<Orders> {
+pub fn listen(status: watch::Receiver<Status>, trust: watch::Sender<Trust>) -> Result<Orders> {
     let listener =
         std::os::unix::net::UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     listener.local_addr().context("only an agent can start a supervisor")?;
@@ -33,7 +33,7 @@ pub fn listen(status: watch::Receiver<Status>) -> Result<Orders> {
         loop {
             tokio::select! {
                 Ok((agent, _)) = listener.accept() => {
-                    tokio::spawn(attend(agent, status.clone(), given.clone()));
+                    tokio::spawn(attend(agent, status.clone(), given.clone(), trust.clone()));
                 }
                 _ = terminate.recv() => raise(&given, Order::Hurry),
             }
@@ -50,11 +50,15 @@ async fn attend(
     mut agent: UnixStream,
     mut status: watch::Receiver<Status>,
     given: watch::Sender<Option<Order>>,
+    trust: watch::Sender<Trust>,
 ) {
     let (mut from, mut to) = agent.split();
     let obeying = async {
-        while let Ok(order) = codec::read(&mut from, codec::SMALL_FRAME).await {
-            raise(&given, order);
+        while let Ok(message) = codec::read(&mut from, codec::REPORT_FRAME).await {
+            match message {
+                FromAgent::Stop(order) => raise(&given, order),
+                FromAgent::Trust(newer) => drop(trust.send_replace(newer)),
+            }
         }
     };
     let reporting = async {

@@ -1,8 +1,7 @@
 //! The port that gateways call: admits requests and forwards them to the model server.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
@@ -11,45 +10,45 @@ use berth_proxy::body::{self, Body};
 use berth_proxy::serve::{self, Handler};
 use berth_proxy::{headers, hop};
 use berth_wire::identity::Peer;
-use berth_wire::tls::{self, ClientCertificate};
-use http::uri::PathAndQuery;
+use berth_wire::tls::{self, ClientCertificate, LiveCertificate};
+use http::header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version};
-use hyper::body::Incoming;
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper::body::{Body as _, Incoming};
 use rustls::pki_types::CertificateDer;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::{Gate, Refusal};
-use crate::protocol::Launch;
-
-/// Shorter than any common server's keep-alive (gunicorn's is 2 s), so that no request is written
-/// to a connection that the server is closing.
-const IDLE_CONNECTION_LIMIT: Duration = Duration::from_secs(1);
+use crate::protocol::{Launch, Trust};
+use crate::upstream::{Failure, Upstream};
 
 /// Returns the port, and a task that ends after `stop` once every answer has been delivered.
 pub fn open(
     launch: &Launch,
     gate: Arc<Gate>,
+    trust: watch::Receiver<Trust>,
     stop: CancellationToken,
 ) -> Result<(u16, JoinHandle<()>)> {
     let host = &launch.host;
+    let certificate = LiveCertificate::new(launch.trust.credential.clone())?;
     let tls =
-        tls::server(&host.ca, host.credential.clone(), ClientCertificate::Required, &[hop::ALPN])?;
+        tls::server(&host.ca, certificate.clone(), ClientCertificate::Required, &[hop::ALPN])?;
     let listener = bind(launch)?;
     listener.set_nonblocking(true)?;
     let port = listener.local_addr()?.port();
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    let client = Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_CONNECTION_LIMIT)
-        .http1_max_buf_size(hop::HTTP1_BUFFER)
-        .build(connector);
-    let front = Arc::new(Front { replica: launch.replica.clone(), gate, client });
+    let upstream = Upstream::start(launch.template.concurrency_limit.is_some());
+    tokio::spawn(follow_renewals(certificate, trust.clone()));
+    let front = Arc::new(Front { replica: launch.replica.clone(), gate, trust, upstream });
     Ok((port, tokio::spawn(serve::serve(listener.try_into()?, Some(tls), front, stop))))
+}
+
+async fn follow_renewals(certificate: LiveCertificate, mut trust: watch::Receiver<Trust>) {
+    while trust.changed().await.is_ok() {
+        if let Ok(newer) = LiveCertificate::new(trust.borrow().credential.clone()) {
+            certificate.replace_with(&newer);
+        }
+    }
 }
 
 /// Searches from a point that the replica's id fixes, so that after a reboot old routes still hold.
@@ -70,7 +69,8 @@ fn bind(launch: &Launch) -> Result<TcpListener> {
 struct Front {
     replica: ReplicaId,
     gate: Arc<Gate>,
-    client: Client<HttpConnector, Incoming>,
+    trust: watch::Receiver<Trust>,
+    upstream: Arc<Upstream>,
 }
 
 impl Handler for Front {
@@ -82,8 +82,10 @@ impl Handler for Front {
         })
     }
 
-    fn accepts(&self, chain: &[CertificateDer]) -> bool {
-        Peer::of(chain).is_some_and(|peer| peer.role != MemberRole::Agent)
+    async fn barred(&self, chain: &[CertificateDer<'_>]) {
+        if let Some(peer) = Peer::of(chain).filter(|peer| peer.role != MemberRole::Agent) {
+            let _ = self.trust.clone().wait_for(|trust| trust.barred.contains(&peer.id)).await;
+        }
     }
 }
 
@@ -96,21 +98,18 @@ impl Front {
             return self.gate.vacancy().await.map(|()| body::answer(StatusCode::NO_CONTENT, ""));
         }
         let permit = self.gate.admit()?;
-        headers::strip(request.headers_mut());
-        let path =
-            request.uri().path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/"));
-        *request.uri_mut() = model_uri(permit.port, path);
-        *request.version_mut() = Version::HTTP_11;
-        match self.client.request(request).await {
+        readdress(&mut request, permit.port);
+        match self.upstream.send(permit, request).await {
             Ok(mut response) => {
+                self.gate.note_answer();
                 headers::strip(response.headers_mut());
-                Ok(response.map(|answer| body::holding(answer, permit)))
+                Ok(response)
             }
-            Err(error) if error.is_connect() => {
+            Err(Failure::NotListening) => {
                 self.gate.close();
                 Err(Refusal::Unready)
             }
-            Err(error) => {
+            Err(Failure::NoAnswer(error)) => {
                 let message =
                     format!("replica {} gave no answer: {}", self.replica, body::causes(&error));
                 Ok(body::error(StatusCode::BAD_GATEWAY, &message))
@@ -119,12 +118,23 @@ impl Front {
     }
 }
 
-fn model_uri(port: u16, path: PathAndQuery) -> Uri {
-    let authority = format!("{}:{port}", Ipv4Addr::LOCALHOST);
-    Uri::builder()
-        .scheme("http")
-        .authority(authority)
-        .path_and_query(path)
-        .build()
-        .expect("valid parts")
+/// Makes the gateway's HTTP/2 request into an HTTP/1.1 one for the model server.
+fn readdress(request: &mut Request<Incoming>, port: u16) {
+    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    *request.version_mut() = Version::HTTP_11;
+    let has_body = !request.body().is_end_stream();
+    let headers = request.headers_mut();
+    headers::strip(headers);
+    headers.insert(HOST, format!("127.0.0.1:{port}").try_into().expect("digits and dots"));
+    // Otherwise hyper takes a GET of unknown length to have no body.
+    if has_body && !headers.contains_key(CONTENT_LENGTH) {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    }
+    // HTTP/2 may split this header, and HTTP/1.1 may not.
+    let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))
+    {
+        headers.insert(COOKIE, joined);
+    }
 }

@@ -17,7 +17,7 @@ use crate::control::Orders;
 use crate::front;
 use crate::log::Log;
 use crate::model_process::ModelProcess;
-use crate::protocol::{Launch, Order, Status};
+use crate::protocol::{Launch, Order, Status, Trust};
 use crate::watcher::Watcher;
 
 /// From SIGTERM to SIGKILL.
@@ -40,15 +40,22 @@ pub struct Keeper {
     log: Log,
     gate: Arc<Gate>,
     status: watch::Sender<Status>,
+    trust: watch::Receiver<Trust>,
     front: Option<JoinHandle<()>>,
     close_front: CancellationToken,
     process: Option<ModelProcess>,
 }
 
 impl Keeper {
-    pub fn new(dir: &Path, launch: Launch, gate: Arc<Gate>, status: watch::Sender<Status>) -> Self {
+    pub fn new(
+        dir: &Path,
+        launch: Launch,
+        gate: Arc<Gate>,
+        status: watch::Sender<Status>,
+        trust: watch::Receiver<Trust>,
+    ) -> Self {
         let (log, close_front) = (Log::new(dir), CancellationToken::new());
-        Self { launch, log, gate, status, front: None, close_front, process: None }
+        Self { launch, log, gate, status, trust, front: None, close_front, process: None }
     }
 
     pub async fn run(mut self, orders: Orders) {
@@ -114,8 +121,12 @@ impl Keeper {
             if let Some(cgroup) = &self.launch.cgroup {
                 cgroup.create_and_enter().context("cannot make its cgroup")?;
             }
-            let (port, task) =
-                front::open(&self.launch, self.gate.clone(), self.close_front.clone())?;
+            let (port, task) = front::open(
+                &self.launch,
+                self.gate.clone(),
+                self.trust.clone(),
+                self.close_front.clone(),
+            )?;
             self.front = Some(task);
             self.announce(|life| life.port = Some(port));
         }

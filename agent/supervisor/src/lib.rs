@@ -11,6 +11,8 @@ pub mod log;
 mod model_process;
 mod process_tree;
 pub mod protocol;
+mod redaction;
+mod upstream;
 mod usage;
 mod watcher;
 
@@ -29,15 +31,18 @@ use crate::protocol::{Launch, Status};
 /// is left. Standard input is the listening control socket.
 pub fn run(dir: &Path) -> Result<()> {
     let launch = Launch::load(dir)?.context("the replica has no launch record")?;
+    // Leaves the agent's terminal, with its Ctrl-C, out of the reach of both of us.
+    nix::unistd::setsid().context("only an agent can start a supervisor")?;
     // Orphans become our children, so a server that daemonizes is still counted and stopped.
     nix::sys::prctl::set_child_subreaper(true)?;
     // One thread: the model server is tied to the life of the thread that starts it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let status = watch::Sender::new(Status::default());
-        let orders = control::listen(status.subscribe())?;
+        let (trust_updates, trust) = watch::channel(launch.trust.clone());
+        let orders = control::listen(status.subscribe(), trust_updates)?;
         let gate = Arc::new(Gate::new(launch.template.concurrency_limit));
-        Keeper::new(dir, launch, gate, status).run(orders).await;
+        Keeper::new(dir, launch, gate, status, trust).run(orders).await;
         Ok(())
     })
 }

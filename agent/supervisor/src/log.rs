@@ -15,7 +15,7 @@ const EXCERPT_LINES: usize = 20;
 const EXCERPT_BYTES: usize = 4096;
 
 #[derive(Clone)]
-pub(crate) struct Log {
+pub struct Log {
     dir: PathBuf,
     file_bytes: u64,
 }
@@ -32,7 +32,7 @@ impl Log {
 
     /// Copies `output` until it ends, and returns its last lines. A full disk loses lines, but
     /// never blocks the server.
-    pub fn record(&self, mut output: impl Read) -> Vec<String> {
+    pub(crate) fn record(&self, mut output: impl Read) -> Vec<String> {
         let (mut file, mut recent, mut chunk) = (None, Vec::new(), vec![0; 16 << 10]);
         loop {
             match output.read(&mut chunk) {

@@ -1,8 +1,10 @@
 //! Starting the model server as a host process, and making sure that all of it ends.
 
+use std::ffi::OsStr;
 use std::io::{ErrorKind, PipeWriter};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,6 +22,7 @@ use tokio::sync::oneshot;
 use crate::log::Log;
 use crate::process_tree;
 use crate::protocol::{Account, Launch};
+use crate::redaction::Redacted;
 
 pub struct ModelProcess {
     pub port: u16,
@@ -41,6 +44,8 @@ impl ModelProcess {
         let pid = child.id();
         log.note(&format!("started with pid {pid} and PORT {port}"));
         let (log, (finished, last_output)) = (log.clone(), oneshot::channel());
+        let output =
+            Redacted::new(output, launch.secrets.values().map(|secret| secret.0.clone()).collect());
         std::thread::spawn(move || finished.send(log.record(output)));
         Ok(Self { port, pid, _port_claim: port_claim, child_events, exit: None, last_output })
     }
@@ -130,8 +135,8 @@ fn claim_port() -> Result<(u16, UnixDatagram)> {
 
 fn command(launch: &Launch, port: u16, output: PipeWriter) -> Result<Command> {
     let (model, port) = (&launch.template.model, port.to_string());
-    let mut words =
-        model.command.iter().chain(&model.args).map(|word| word.replace("$(PORT)", &port));
+    let expand = |text: &String| text.replace("$(PORT)", &port);
+    let mut words = model.command.iter().chain(&model.args).map(expand);
     let mut command = Command::new(words.next().context("the command is empty")?);
     let devices: Vec<_> = launch.booking.devices.iter().map(ToString::to_string).collect();
     let folder = model.folder.as_ref().map_or(&*launch.work_dir, Path::new);
@@ -145,7 +150,8 @@ fn command(launch: &Launch, port: u16, output: PipeWriter) -> Result<Command> {
         .env("PWD", folder)
         // Otherwise Python holds its output back, and loses it when killed.
         .env("PYTHONUNBUFFERED", "1")
-        .envs(&model.env)
+        .envs(model.env.iter().map(|(name, value)| (name, expand(value))))
+        .envs(launch.secrets.iter().map(|(name, secret)| (name, OsStr::from_bytes(&secret.0))))
         .envs([
             ("PORT", &port),
             ("AIP_HTTP_PORT", &port),

@@ -1,9 +1,11 @@
 //! What passes between an agent and a supervisor, which may be of different releases.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use berth_model::access::Secret;
 use berth_model::hardware::Booking;
 use berth_model::ids::{NodeId, ReplicaId};
 use berth_model::report::Life;
@@ -15,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
 
-/// The control socket in a replica's folder. Its name carries the version of [`Order`] and
+/// The control socket in a replica's folder. Its name carries the version of [`FromAgent`] and
 /// [`Status`].
 pub const CONTROL_SOCKET: &str = "control-v1";
 
@@ -26,7 +28,10 @@ pub struct Launch {
     pub booking: Booking,
     #[serde(with = "berth_model::json_inside")]
     pub template: Template,
+    /// By variable.
+    pub secrets: BTreeMap<String, Secret>,
     pub host: HostSetup,
+    pub trust: Trust,
     /// The model server's home, and its working folder unless the template names one.
     pub work_dir: PathBuf,
     pub cgroup: Option<Cgroup>,
@@ -51,10 +56,22 @@ pub struct HostSetup {
     pub listen: IpAddr,
     pub ports: RangeInclusive<u16>,
     pub ca: Vec<u8>,
-    pub credential: Credential,
     pub run_as: Option<Account>,
     /// Lets a model server listen beyond loopback.
     pub allow_exposed: bool,
+}
+
+/// The part of a supervisor's security that changes while it runs.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trust {
+    pub credential: Credential,
+    pub barred: BTreeSet<NodeId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum FromAgent {
+    Stop(Order),
+    Trust(Trust),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -17,6 +17,9 @@ use crate::usage::Rate;
 /// A slower start is reported with what its probe says, in case it listens on the wrong port.
 const EXPLAIN_START_AFTER: Duration = Duration::from_secs(5);
 
+/// How long a server with requests may answer neither them nor its probe, and pass for busy.
+const BUSY_EXCUSE: Duration = Duration::from_secs(30);
+
 pub struct Watcher<'a> {
     pub launch: &'a Launch,
     pub gate: &'a Gate,
@@ -81,20 +84,27 @@ impl Watcher<'_> {
     }
 
     async fn until_unhealthy(&self) -> String {
-        let mut failures = 0;
+        let (mut failures, mut answers, mut alive_at) = (0, self.gate.answers(), Instant::now());
         loop {
             // The gate closes by itself when the server refuses a request's connection.
             if tokio::time::timeout(health::PROBE_INTERVAL, self.gate.closed()).await.is_ok() {
                 sleep(Duration::from_millis(100)).await;
             }
-            let trouble = match self.probe().await {
+            let probe = self.probe().await;
+            let has_answered = std::mem::replace(&mut answers, self.gate.answers()) != answers;
+            if has_answered || matches!(probe, Probe::Passed) {
+                alive_at = Instant::now();
+            }
+            let trouble = match probe {
                 Probe::Passed => {
                     failures = 0;
                     self.gate.open(self.port);
                     continue;
                 }
                 // Taking a busy server out would pile its load on the others, and hide it.
-                Probe::TimedOut if self.gate.is_busy() => continue,
+                Probe::TimedOut if self.gate.is_busy() && alive_at.elapsed() < BUSY_EXCUSE => {
+                    continue;
+                }
                 Probe::TimedOut => "its health check timed out".into(),
                 Probe::Failed(trouble) => trouble,
             };

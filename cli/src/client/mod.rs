@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_model::api::ErrorBody;
-use berth_model::ids::Address;
+use berth_model::ids::{Address, Name};
+use berth_wire::identity::ANY_SCHEDULER;
 use berth_wire::tls;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
@@ -41,6 +42,8 @@ pub struct Client {
     schedulers: Vec<Address>,
     tls: TlsConnector,
     authorization: HeaderValue,
+    /// The token's own, or `default`, if none is named.
+    pub project: Option<Name>,
     connection: Option<SendRequest<Full<Bytes>>>,
 }
 
@@ -66,6 +69,7 @@ impl Client {
             schedulers,
             tls: Arc::new(tls::client(&ca, None, &[b"http/1.1"])?).into(),
             authorization: authorization.context("the token has characters that no token has")?,
+            project: None,
             connection: None,
         })
     }
@@ -74,19 +78,40 @@ impl Client {
         self.call(Method::GET, path, Bytes::new()).await
     }
 
-    /// Moves on to the next scheduler whenever the call cannot have changed anything.
+    /// A call with no body and no answer.
+    pub async fn change(&mut self, method: Method, path: &str) -> Result<()> {
+        self.call(method, path, Bytes::new()).await
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<T> {
+        self.call(method, path, serde_json::to_vec(body)?.into()).await
+    }
+
     pub async fn call<T: DeserializeOwned>(
         &mut self,
         method: Method,
         path: &str,
         body: Bytes,
     ) -> Result<T> {
+        Ok(serde_json::from_slice(&self.fetch(method, path, body).await?)?)
+    }
+
+    /// Moves on to the next scheduler whenever the call cannot have changed anything.
+    pub async fn fetch(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let scope =
+            self.project.as_ref().map_or(String::new(), |name| format!("{joint}project={name}"));
         let mut troubles = Vec::new();
         for _ in 0..self.schedulers.len() {
             let scheduler = self.schedulers[0].clone();
             let request = Request::builder()
                 .method(&method)
-                .uri(format!("/api/v1/{path}"))
+                .uri(format!("/api/v1/{path}{scope}"))
                 .header(HOST, scheduler.to_string())
                 .header(AUTHORIZATION, &self.authorization)
                 .header(CONTENT_TYPE, "application/json")
@@ -94,7 +119,7 @@ impl Client {
             let trouble = match self.connect().await {
                 Err(error) => format!("{error:#}"),
                 Ok(connection) => match exchange(connection, request).await {
-                    Ok((StatusCode::OK, answer)) => return Ok(serde_json::from_slice(&answer)?),
+                    Ok((StatusCode::OK, answer)) => return Ok(answer),
                     Ok((StatusCode::SERVICE_UNAVAILABLE, answer)) => message_in(&answer),
                     Ok((status, answer)) => return Err(Refusal(status, message_in(&answer)).into()),
                     Err(error) if method == Method::GET => format!("{error:#}"),
@@ -141,7 +166,8 @@ impl Client {
         let connecting = async {
             let stream = TcpStream::connect((host.as_str(), *port)).await?;
             stream.set_nodelay(true)?;
-            let stream = self.tls.connect(host.to_string().try_into()?, stream).await?;
+            // A name that no gateway can have, and that gets the cluster's own certificate.
+            let stream = self.tls.connect(ANY_SCHEDULER.try_into()?, stream).await?;
             anyhow::Ok(http1::handshake(TokioIo::new(stream)).await?)
         };
         let (sender, connection) = tokio::time::timeout(CONNECT_LIMIT, connecting)

@@ -77,9 +77,10 @@ pub async fn apply(client: &mut Client, file: SpecFile, detach: bool) -> Result<
     for each in &applied {
         match wait(client, each).await? {
             Ok(ready) => print(&format!(
-                "{}: {} ready at /e/{0}/",
+                "{}: {} ready at {}/e/{0}/",
                 each.name,
-                count_of(ready as usize, "replica")
+                count_of(ready as usize, "replica"),
+                client.project.as_ref().map_or(String::new(), |project| format!("/p/{project}"))
             )),
             Err(failure) => {
                 note(&format!("{}: {failure}", each.name));
@@ -123,7 +124,9 @@ fn outcome_if_deployed(deployment: &DeploymentStatus) -> Option<Result<u32, Stri
         return Some(Ok(deployment.ready));
     }
     let crashing = deployment.replicas.iter().find(|replica| {
-        replica.state == ReplicaState::Crashed && replica.restarts >= FAILED_STARTS_PER_DEPLOY
+        replica.state == ReplicaState::Unhealthy
+            || (replica.state == ReplicaState::Crashed
+                && replica.restarts >= FAILED_STARTS_PER_DEPLOY)
     })?;
     let (problem, name) = (crashing.problem.as_deref().unwrap_or_default(), &deployment.name);
     Some(Err(format!("replica {} keeps failing: {problem}; see `berth logs {name}`", crashing.id)))

@@ -1,19 +1,19 @@
 //! The commands that call a cluster.
 
+mod access;
 pub mod apply;
+mod cluster;
 mod follow;
+mod host;
 mod status;
 mod why;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use berth_model::access::MemberRole;
-use berth_model::api::{IssuedToken, JoinTokenRequest, ReplicaLog, Status, Watched};
+use berth_model::api::{ReplicaLog, ReplicaState, Status, Watched};
 use berth_model::ids::{Name, ReplicaId};
-use berth_model::units::parse_duration;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use http::Method;
 
 use self::follow::Follower;
@@ -30,6 +30,8 @@ pub enum Command {
         /// Return once the change is committed.
         #[arg(long)]
         detach: bool,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Drain and stop a deployment's replicas, and remove its endpoint.
     Delete {
@@ -37,6 +39,8 @@ pub enum Command {
         /// Return once the change is committed.
         #[arg(long)]
         detach: bool,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Show schedulers, hosts, GPUs and deployments.
     Status {
@@ -50,6 +54,8 @@ pub enum Command {
         /// Print everything, as JSON.
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        scope: Scope,
     },
     /// Print the latest output of a deployment's replicas.
     Logs {
@@ -60,59 +66,79 @@ pub enum Command {
         /// Only this replica.
         #[arg(long)]
         replica: Option<ReplicaId>,
+        #[command(flatten)]
+        scope: Scope,
     },
-    /// Make tokens.
+    /// Make, list and revoke tokens.
     #[command(subcommand)]
-    Token(Token),
+    Token(access::Token),
+    /// Keep values that specs name in `env`, and that berth never shows.
+    Secret {
+        #[command(subcommand)]
+        command: access::Secret,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Choose which projects may run host processes.
+    #[command(subcommand)]
+    Project(access::Project),
+    /// Take hosts out of use.
+    #[command(subcommand)]
+    Host(host::Host),
+    /// Pause, back up and repair the cluster.
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     /// Print shell exports of BERTH_API, BERTH_CA_FILE and BERTH_TOKEN.
     Env,
 }
 
-#[derive(Subcommand)]
-pub enum Token {
-    /// Print a token with which a new member can join.
-    Join {
-        /// scheduler, agent or gateway.
-        #[arg(long)]
-        role: MemberRole,
-        /// How long it stays valid.
-        #[arg(long, default_value = "1h", value_parser = parse_duration)]
-        ttl: Duration,
-        /// How many members may join with it.
-        #[arg(long, default_value_t = 1)]
-        uses: u32,
-    },
+#[derive(Args)]
+pub struct Scope {
+    /// [default: the token's project, or else `default`]
+    #[arg(long, global = true, env = "BERTH_PROJECT")]
+    project: Option<Name>,
+}
+
+fn client() -> Result<Client> {
+    Client::new(&ClientConfig::find()?)
+}
+
+impl Scope {
+    fn client(self) -> Result<Client> {
+        let mut client = client()?;
+        client.project = self.project;
+        Ok(client)
+    }
 }
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let client = || Client::new(&ClientConfig::find()?);
         match self {
-            Self::Apply { file, detach } => {
+            Self::Apply { file, detach, scope } => {
                 let file = apply::SpecFile::read(&file)?;
-                apply::apply(&mut client()?, file, detach).await?;
+                apply::apply(&mut scope.client()?, file, detach).await?;
             }
-            Self::Delete { name, detach } => delete(&mut client()?, &name, detach).await?,
+            Self::Delete { name, detach, scope } => {
+                delete(&mut scope.client()?, &name, detach).await?
+            }
             Self::Status { json } => match client()?.get::<Status>("status").await? {
                 status if json => print_json(&status),
                 status => print(&status::render(&status)),
             },
-            Self::Why { name, json } => {
-                match client()?.get::<Watched>(&format!("deployments/{name}")).await? {
+            Self::Why { name, json, scope } => {
+                match scope.client()?.get::<Watched>(&format!("deployments/{name}")).await? {
                     watched if json => print_json(&watched),
                     watched => print(&why::render(&watched)),
                 }
             }
-            Self::Logs { name, tail, replica } => {
-                logs(&mut client()?, &name, tail, replica).await?
+            Self::Logs { name, tail, replica, scope } => {
+                logs(&mut scope.client()?, &name, tail, replica).await?
             }
-            Self::Token(Token::Join { role, ttl, uses }) => {
-                let request = JoinTokenRequest { role, ttl_seconds: ttl.as_secs(), uses };
-                let body = serde_json::to_vec(&request)?.into();
-                print(
-                    &client()?.call::<IssuedToken>(Method::POST, "join-tokens", body).await?.token,
-                );
-            }
+            Self::Token(command) => command.run(&mut client()?).await?,
+            Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,
+            Self::Project(command) => command.run(&mut client()?).await?,
+            Self::Host(command) => command.run(&mut client()?).await?,
+            Self::Cluster(command) => command.run(client).await?,
             Self::Env => env().await?,
         }
         Ok(())
@@ -120,7 +146,7 @@ impl Command {
 }
 
 async fn delete(client: &mut Client, name: &Name, detach: bool) -> Result<()> {
-    client.call::<()>(Method::DELETE, &format!("deployments/{name}"), Default::default()).await?;
+    client.change(Method::DELETE, &format!("deployments/{name}")).await?;
     if detach {
         print(&format!("{name}: deleting"));
         return Ok(());
@@ -129,6 +155,10 @@ async fn delete(client: &mut Client, name: &Name, detach: bool) -> Result<()> {
     while let Some(deployment) = follower.next().await?
         && deployment.state == berth_model::api::DeploymentState::Deleting
     {
+        if deployment.replicas.iter().all(|replica| replica.state == ReplicaState::Lost) {
+            note(&format!("{name} stays listed until its lost hosts return or are removed"));
+            break;
+        }
         follower.show(&deployment);
     }
     print(&format!("{name}: deleted"));

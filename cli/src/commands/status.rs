@@ -2,6 +2,7 @@
 
 use berth_model::api::{DeploymentStatus, DeviceStatus, HostStatus, Status};
 use berth_model::ids::Key;
+use berth_model::state::HostMode;
 use berth_model::units::Memory;
 
 use crate::terminal::{percent, table, word};
@@ -39,7 +40,12 @@ fn host_row(host: &HostStatus) -> [String; 7] {
     [
         host.name.to_string(),
         host.zone.to_string(),
-        word(host.state),
+        word(host.state)
+            + &if host.mode == HostMode::Open {
+                String::new()
+            } else {
+                format!(", {}", word(host.mode))
+            },
         percent(host.cpu_percent),
         format!("{}/{}", host.cpus_booked, host.cpus),
         format!("{}/{}", Memory(host.memory_booked_bytes), Memory(host.memory_bytes)),
@@ -92,7 +98,15 @@ fn deployment_row(deployment: &DeploymentStatus) -> [String; 7] {
 
 fn remarks(status: &Status) -> Vec<String> {
     let mut remarks = Vec::from_iter(status.stale.then(|| format!("warning: {STALE}")));
+    remarks.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
     for host in &status.hosts {
+        let unknown = host.unknown_replicas.iter();
+        remarks.extend(unknown.map(|id| {
+            format!(
+                "{}: runs {id}, which the cluster does not know, and stops it on resume",
+                host.name
+            )
+        }));
         remarks.extend(host.driver_fault.iter().map(|fault| format!("{}: {fault}", host.name)));
         for gpu in &host.gpus {
             remarks.extend(gpu.fault.iter().map(|fault| format!("{}: {fault}", gpu.device.uuid)));

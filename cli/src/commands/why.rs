@@ -10,11 +10,11 @@ use crate::terminal::{percent, word};
 
 /// Such as `wants 6: 4 ready, 1 starting, 1 pending`.
 pub fn tally(deployment: &DeploymentStatus) -> String {
-    use ReplicaState::{Crashed, Starting, Stopping, Unhealthy, Unknown};
+    use ReplicaState::{Crashed, Lost, Starting, Stopping, Unhealthy, Unknown};
 
     let count = |state| deployment.replicas.iter().filter(|replica| replica.state == state).count();
-    let others =
-        [Starting, Unhealthy, Crashed, Stopping, Unknown].map(|state| (count(state), word(state)));
+    let others = [Starting, Unhealthy, Crashed, Stopping, Unknown, Lost]
+        .map(|state| (count(state), word(state)));
     let others = others.into_iter().chain([(deployment.pending as usize, "pending".into())]);
     let mut text = format!("wants {}: {} ready", deployment.desired, deployment.ready);
     for (count, state) in others.filter(|(count, _)| *count > 0) {

@@ -74,8 +74,6 @@ pub async fn clean_up(dir: &Path) {
     if let Ok(mut client) =
         ClientConfig::read(&ClientConfig::path_in(dir)).and_then(|it| Client::new(&it))
     {
-        let _ = client
-            .call::<()>(Method::DELETE, &format!("deployments/{NAME}"), Default::default())
-            .await;
+        let _ = client.change(Method::DELETE, &format!("deployments/{NAME}")).await;
     }
 }

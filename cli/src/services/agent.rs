@@ -2,35 +2,26 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_agent::{Agent, Config, GpuChoice, Hosting};
 use berth_model::ids::{HostName, Name};
 use berth_model::units::{Cpu, Memory};
-use berth_wire::disk::DataDir;
 use clap::Args;
-use tracing::level_filters::LevelFilter;
 
+use super::MemberFlags;
 use super::signals::StopSignals;
-use super::{LogFlags, NameFlag};
 
 /// All that a model server inherits. The rest of the agent's environment may hold secrets.
 const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ"];
 
 #[derive(Args)]
 pub struct Flags {
-    /// Holds its identity, its assignments and its replicas' logs.
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
-    /// From `berth token join --role agent`. Ignored once it has joined.
-    #[arg(long, value_name = "TOKEN")]
-    join: Option<String>,
+    #[command(flatten)]
+    member: MemberFlags,
     /// The failure domain that this host is in.
     #[arg(long)]
     zone: Name,
-    #[command(flatten)]
-    name: NameFlag,
     /// Where its supervisors listen [default: its address on the route to a scheduler]
     #[arg(long, value_name = "IP")]
     listen: Option<IpAddr>,
@@ -39,8 +30,6 @@ pub struct Flags {
     advertise: Option<HostName>,
     #[command(flatten)]
     host: HostFlags,
-    #[command(flatten)]
-    log: LogFlags,
 }
 
 #[derive(Args)]
@@ -66,9 +55,8 @@ fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
-    flags.log.start(LevelFilter::INFO);
-    let dir = DataDir::open(&flags.data_dir)?;
-    let (name, name_was_chosen) = flags.name.resolve();
+    let dir = flags.member.begin()?;
+    let (name, name_was_chosen) = flags.member.name.resolve();
     let hosting = Hosting {
         run_as: flags.host.run_as.or(nix::unistd::geteuid().is_root().then(|| "nobody".into())),
         environment: std::env::vars_os()
@@ -77,7 +65,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         allow_exposed: false,
     };
     let config = Config {
-        join_token: flags.join,
+        join_token: flags.member.join,
         name,
         name_was_chosen,
         zone: flags.zone,
@@ -88,7 +76,8 @@ pub async fn run(flags: Flags) -> Result<()> {
         memory: flags.host.memory,
         system_cpu: Cpu::cores(1),
         gpus: GpuChoice::Nvml,
-        peers: Vec::new(),
+        peers: flags.member.peer,
+        renew_after: flags.member.renew_after,
         hosting,
     };
     let agent = Agent::start(dir, config).await?;
@@ -96,7 +85,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     super::systemd::announce_ready();
     let (_, never_ordered) = tokio::sync::mpsc::unbounded_channel();
     tokio::select! {
-        () = agent.run(never_ordered) => {}
+        ended = agent.run(never_ordered) => ended?,
         () = signals.next() => tracing::info!("stopping; replicas keep running"),
     }
     Ok(())

@@ -2,20 +2,19 @@
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_agent::Order;
-use berth_scheduler::Founding;
 use berth_wire::disk::DataDir;
 use clap::Args;
 use tracing::level_filters::LevelFilter;
 
 use super::LogFlags;
 use super::agent::HostFlags;
-use super::dev_hosts::{Hosts, SimulatedHost};
+use super::dev_hosts::{self, Hosts, SimulatedHost};
 use super::public_port::{PortFlags, Ports};
-use super::scheduler::Running;
+use super::scheduler::{Running, config_at};
 use super::signals::StopSignals;
 use crate::client::{ClientConfig, default_dev_dir};
 use crate::commands::shell_word;
@@ -48,11 +47,13 @@ pub struct Flags {
 pub async fn run(mut flags: Flags) -> Result<()> {
     flags.log.start(if flags.demo { LevelFilter::WARN } else { LevelFilter::INFO });
     let dir = DataDir::open(&flags.data_dir.clone().map_or_else(default_dev_dir, Ok)?)?;
+    dev_hosts::claim(&dir)?;
     let ports = PortFlags {
         listen: (Ipv4Addr::LOCALHOST, flags.https_port).into(),
         advertise: None,
         public_name: Vec::new(),
         http_port: Some(flags.http_port),
+        certificate: Default::default(),
     };
     let ports = Ports::bind(ports, "--https-port")?;
     let http = ports.http().expect("just bound");
@@ -62,14 +63,14 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     // Its return tells scripts that this run is serving.
     let _ = std::fs::remove_file(ClientConfig::path_in(dir.path()));
     let mut signals = StopSignals::catch()?;
-    let start = Running::start(&dir, ports, Founding::Init, (super::name("dev"), false), true);
-    let (running, serving, core) = start.await?;
+    let config = config_at(&ports)?;
+    let (running, serving, core) = Running::start(&dir, ports, config).await?;
 
     let (mut hosts, is_demo) = (Hosts::default(), flags.demo);
     let ended = tokio::select! {
         ended = core => ended.unwrap_or_else(|error| Err(error.into())).map(drop),
         ended = async {
-            let serve = serve(flags, dir.path(), http, &running, &mut hosts);
+            let serve = serve(flags, &dir, http, &running, &mut hosts);
             let ended = tokio::select! {
                 ended = serve => ended.map(drop),
                 () = signals.next() => Ok(()),
@@ -91,14 +92,14 @@ pub async fn run(mut flags: Flags) -> Result<()> {
 
 async fn serve(
     flags: Flags,
-    dir: &Path,
+    dir: &DataDir,
     http: SocketAddr,
     running: &Running,
     hosts: &mut Hosts,
 ) -> Result<Infallible> {
     hosts.start(dir, running, &flags.simulate, flags.host).await?;
-    running.write_client_config(dir, None).await?;
-    let config = ClientConfig::path_in(dir);
+    running.write_client_config(dir.path(), None).await?;
+    let config = ClientConfig::path_in(dir.path());
     if flags.demo {
         return demo::run(&config, http).await;
     }

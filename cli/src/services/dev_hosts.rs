@@ -1,7 +1,7 @@
 //! The agents inside `berth dev`: one for this machine, and one for each simulated host.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
@@ -43,6 +43,21 @@ impl FromStr for SimulatedHost {
     }
 }
 
+pub fn folder_in(dir: &DataDir) -> PathBuf {
+    dir.path().join("hosts")
+}
+
+/// On a real member's directory, `berth dev` would bring its lax rules into that cluster.
+pub fn claim(dir: &DataDir) -> Result<()> {
+    let is_ours = folder_in(dir).exists() || Identity::load(dir.path())?.is_none();
+    ensure!(
+        is_ours,
+        "{} belongs to a member of a cluster; give `berth dev` its own",
+        dir.path().display()
+    );
+    Ok(std::fs::create_dir_all(folder_in(dir))?)
+}
+
 struct Planned {
     /// Names all that is fixed about the host, so that one with other GPUs is another host.
     folder: String,
@@ -76,19 +91,19 @@ fn plan(simulated: &[SimulatedHost]) -> Result<Vec<Planned>> {
 #[derive(Default)]
 pub struct Hosts {
     orders: Vec<mpsc::UnboundedSender<Order>>,
-    agents: JoinSet<()>,
+    agents: JoinSet<Result<()>>,
 }
 
 impl Hosts {
     /// Returns once the scheduler knows them all.
     pub async fn start(
         &mut self,
-        dir: &Path,
+        dir: &DataDir,
         running: &Running,
         simulated: &[SimulatedHost],
         flags: HostFlags,
     ) -> Result<()> {
-        let (dir, planned) = (dir.join("hosts"), plan(simulated)?);
+        let (dir, planned) = (folder_in(dir), plan(simulated)?);
         remove_unplanned(&dir, &planned, running).await?;
         // Commands get the user's own environment, as they would from the same shell.
         let environment =
@@ -121,6 +136,7 @@ impl Hosts {
                 system_cpu: Cpu(0),
                 gpus,
                 peers: vec![running.address.clone()],
+                renew_after: super::USUAL_RENEWAL,
                 hosting: hosting.clone(),
             };
             let agent = Agent::start(dir, config).await?;

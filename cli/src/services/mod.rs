@@ -4,15 +4,20 @@ mod agent;
 mod dev;
 mod dev_hosts;
 mod gateway;
+mod operator_certificate;
 mod public_port;
 mod scheduler;
 mod signals;
 mod systemd;
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
-use berth_model::ids::Name;
+use anyhow::{Result, ensure};
+use berth_model::ids::{Address, Name};
+use berth_model::units::parse_duration;
+use berth_wire::disk::DataDir;
 use clap::{Args, Subcommand};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -47,6 +52,51 @@ impl Service {
     }
 }
 
+/// The port that a --peer has if it names none.
+const USUAL_PORT: u16 = 7443;
+const USUAL_RENEWAL: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// What schedulers, agents and gateways all take.
+#[derive(Args)]
+struct MemberFlags {
+    /// Holds its identity and all that it must remember.
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// From `berth token join`, for this service's role. Ignored once it has joined.
+    #[arg(long, value_name = "TOKEN")]
+    join: Option<String>,
+    #[command(flatten)]
+    name: NameFlag,
+    /// Where a scheduler is now, if they have moved since it last ran. Repeatable.
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| Address::parse(text, USUAL_PORT))]
+    peer: Vec<Address>,
+    /// How old its certificate gets before it is renewed. Each lasts a year.
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = renewal_age)]
+    renew_after: Duration,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+fn renewal_age(text: &str) -> Result<Duration> {
+    let age = parse_duration(text)?;
+    ensure!((Duration::from_secs(1)..=USUAL_RENEWAL).contains(&age), "it must be from 1s to 30d");
+    Ok(age)
+}
+
+impl MemberFlags {
+    fn begin(&self) -> Result<DataDir> {
+        self.log.start(LevelFilter::INFO);
+        let dir = DataDir::open(&self.data_dir)?;
+        ensure!(
+            !dev_hosts::folder_in(&dir).exists(),
+            "{} belongs to `berth dev`; use another",
+            self.data_dir.display()
+        );
+        Ok(dir)
+    }
+}
+
 #[derive(Args)]
 struct LogFlags {
     /// error, warn, info or debug [default: info]
@@ -71,7 +121,7 @@ impl LogFlags {
 }
 
 #[derive(Args)]
-struct NameFlag {
+pub struct NameFlag {
     /// How `berth status` shows it [default: the host's name]
     #[arg(long)]
     name: Option<Name>,
@@ -79,7 +129,7 @@ struct NameFlag {
 
 impl NameFlag {
     /// The name, and whether the operator chose it.
-    fn resolve(self) -> (Name, bool) {
+    pub fn resolve(self) -> (Name, bool) {
         let chosen = self.name.is_some();
         let host = || nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.parse().ok();
         (self.name.or_else(host).unwrap_or_else(|| name("host")), chosen)

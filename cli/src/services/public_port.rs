@@ -9,8 +9,8 @@ use berth_model::ids::{Address, HostName};
 use berth_model::limits::DRAIN_DEADLINE;
 use berth_proxy::body::{self, Body};
 use berth_proxy::serve::{self, Handler};
-use berth_wire::identity::Identity;
-use berth_wire::tls::{self, ClientCertificate};
+use berth_wire::credentials::Credentials;
+use berth_wire::tls::{self, ClientCertificate, LiveCertificate, PublicCertificate};
 use clap::Args;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tower_service::Service;
 
+use super::operator_certificate::CertificateFlags;
 use super::signals::StopSignals;
 
 #[derive(Args)]
@@ -35,11 +36,14 @@ pub struct PortFlags {
     /// Also serve plain HTTP on this port of 127.0.0.1.
     #[arg(long, value_name = "PORT")]
     pub http_port: Option<u16>,
+    #[command(flatten)]
+    pub certificate: CertificateFlags,
 }
 
 pub struct Ports {
     https: TcpListener,
     http: Option<TcpListener>,
+    operator_certificate: Option<LiveCertificate>,
     /// The flag that chose the HTTPS port, for messages.
     pub flag: &'static str,
     /// None if it listens on every address and was not told which one to give out.
@@ -67,6 +71,7 @@ impl Ports {
         Ok(Self {
             https,
             http: http.transpose()?,
+            operator_certificate: flags.certificate.load()?,
             flag,
             address: advertised.or(specific),
             certificate_names: names,
@@ -83,17 +88,16 @@ impl Ports {
 
     pub fn serve(
         self,
-        identity: &Identity,
+        own: &Credentials,
         gateway: Arc<Gateway>,
         api: Option<axum::Router>,
     ) -> Result<Serving> {
         let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
-        let tls = tls::server(
-            identity.ca(),
-            identity.credential(),
-            ClientCertificate::Unasked,
-            &protocols,
-        )?;
+        let shown = PublicCertificate {
+            cluster: own.certificate.clone(),
+            operator: self.operator_certificate.clone(),
+        };
+        let tls = tls::server(&own.ca, shown, ClientCertificate::Unasked, &protocols)?;
         tracing::info!("serving https://{}", self.https()?);
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
         let front = Arc::new(Front { gateway, api, stop: stop.clone() });
@@ -142,9 +146,8 @@ impl Serving {
         self.stop.cancel();
     }
 
-    /// Serves until a signal, then lets open requests finish. A second signal cuts them.
-    pub async fn until_stopped(self, signals: &mut StopSignals) {
-        signals.next().await;
+    /// Lets open requests finish. Another signal cuts them.
+    pub async fn finish(self, signals: &mut StopSignals) {
         tracing::info!("stopping once open requests have finished");
         self.stop_accepting();
         tokio::select! {

@@ -2,58 +2,79 @@
 
 use std::convert::Infallible;
 use std::net::UdpSocket;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_gateway::Gateway;
-use berth_model::ids::{Address, Name};
+use berth_model::ids::Address;
 use berth_scheduler::{Config, Founding, Scheduler};
 use berth_wire::disk::DataDir;
 use clap::Args;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::level_filters::LevelFilter;
 
+use super::MemberFlags;
 use super::public_port::{PortFlags, Ports, Serving, listen_error};
 use super::signals::StopSignals;
-use super::{LogFlags, NameFlag};
 use crate::client::ClientConfig;
 
 #[derive(Args)]
 pub struct Flags {
-    /// Holds its identity and the Raft log.
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
     /// Start a new cluster, and write client.toml into the data directory. Ignored on a restart.
     #[arg(long, conflicts_with = "join")]
     init: bool,
-    /// From `berth token join --role scheduler`. Ignored once it has joined.
-    #[arg(long, value_name = "TOKEN")]
-    join: Option<String>,
+    #[command(flatten)]
+    member: MemberFlags,
     #[command(flatten)]
     ports: PortFlags,
-    #[command(flatten)]
-    name: NameFlag,
-    #[command(flatten)]
-    log: LogFlags,
 }
 
-pub async fn run(flags: Flags) -> Result<()> {
-    flags.log.start(LevelFilter::INFO);
-    let dir = DataDir::open(&flags.data_dir)?;
-    let ports = Ports::bind(flags.ports, "--listen")?;
-    let founding = if flags.init { Founding::Init } else { Founding::Join(flags.join) };
-    let start = Running::start(&dir, ports, founding, flags.name.resolve(), false);
-    let (running, serving, core) = start.await?;
+pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
+    let dir = member.begin()?;
+    let ports = Ports::bind(ports, "--listen")?;
+    let (name, name_was_chosen) = member.name.resolve();
+    let config = Config {
+        founding: if init { Founding::Init } else { Founding::Join(member.join) },
+        name,
+        name_was_chosen,
+        peers: member.peer,
+        renew_after: member.renew_after,
+        dev: false,
+        ..config_at(&ports)?
+    };
+    let (running, serving, core) = Running::start(&dir, ports, config).await?;
     let mut signals = StopSignals::catch()?;
     super::systemd::announce_ready();
-    tokio::select! {
-        ended = core => match ended?? {},
-        ended = running.keep_client_config(dir.path()) => match ended? {},
-        () = serving.until_stopped(&mut signals) => {}
-    }
+    let stop = async {
+        signals.next().await;
+        running.scheduler.hand_over().await;
+        serving.finish(&mut signals).await;
+    };
+    let ended = tokio::select! {
+        ended = core => ended?.map(drop),
+        never = running.keep_client_config(dir.path()) => never,
+        removed = running.gateway.removal() => Err(removed),
+        () = stop => Ok(()),
+    };
     running.scheduler.close().await;
-    Ok(())
+    ended
+}
+
+/// The scheduler of `berth dev`, on these ports.
+pub fn config_at(ports: &Ports) -> Result<Config> {
+    let address = ports.address.clone();
+    Ok(Config {
+        founding: Founding::Init,
+        name: super::name("dev"),
+        name_was_chosen: false,
+        address: address.context(
+            "--listen names no single address, so say with --advertise where others reach it",
+        )?,
+        public_names: ports.certificate_names.clone(),
+        peers: Vec::new(),
+        renew_after: super::USUAL_RENEWAL,
+        dev: true,
+    })
 }
 
 /// Ends only if the scheduler cannot go on.
@@ -70,22 +91,16 @@ impl Running {
     pub async fn start(
         dir: &DataDir,
         ports: Ports,
-        founding: Founding,
-        (name, name_was_chosen): (Name, bool),
-        dev: bool,
+        config: Config,
     ) -> Result<(Self, Serving, CoreTask)> {
-        let address = (ports.address.clone()).context(
-            "--listen names no single address, so say with --advertise where others reach it",
-        )?;
-        let (bound, public_names) = (ports.https()?, ports.certificate_names.clone());
+        let (address, bound) = (config.address.clone(), ports.https()?);
         let socket = UdpSocket::bind(bound)
             .map_err(|error| listen_error("UDP", bound, ports.flag, &error))?;
-        let config =
-            Config { founding, name, name_was_chosen, address: address.clone(), public_names, dev };
         let scheduler = Scheduler::start(dir, socket, config).await?;
         let core = AbortOnDropHandle::new(tokio::spawn(scheduler.run()));
-        let gateway = Gateway::start(dir.path(), scheduler.identity(), vec![address.clone()])?;
-        let serving = ports.serve(scheduler.identity(), gateway.clone(), Some(scheduler.api()))?;
+        let gateway = Gateway::start(scheduler.credentials(), vec![address.clone()])?;
+        let serving =
+            ports.serve(scheduler.credentials(), gateway.clone(), Some(scheduler.api()))?;
         Ok((Self { scheduler, address, gateway }, serving, core))
     }
 
@@ -99,16 +114,16 @@ impl Running {
         if let Some(token) = self.scheduler.admin_token() {
             self.gateway.until_it_has_routes().await;
             let schedulers = std::iter::once(&self.address).chain(&others);
-            ClientConfig::write(dir, schedulers, self.scheduler.identity().ca(), token)?;
+            ClientConfig::write(dir, schedulers, &self.scheduler.credentials().ca, token)?;
         }
         Ok(others)
     }
 
-    async fn keep_client_config(&self, dir: &Path) -> Result<Infallible> {
-        let mut listed = self.write_client_config(dir, None).await?;
+    async fn keep_client_config(&self, dir: &Path) -> ! {
+        let mut listed = None;
         loop {
-            match self.write_client_config(dir, Some(&listed)).await {
-                Ok(others) => listed = others,
+            match self.write_client_config(dir, listed.as_deref()).await {
+                Ok(others) => listed = Some(others),
                 Err(error) => {
                     tracing::warn!("{error:#}");
                     tokio::time::sleep(std::time::Duration::from_secs(10)).await;

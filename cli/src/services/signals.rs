@@ -1,7 +1,5 @@
 //! Requests to stop.
 
-use std::io::IsTerminal;
-
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -14,14 +12,13 @@ pub struct StopSignals {
 impl StopSignals {
     /// Until this is called, the signals end the process at once.
     pub fn catch() -> Result<Self> {
+        // Under `nohup` it is ignored, and must stay so.
+        let ignored = procfs::process::Process::myself()?.status()?.sigign;
+        let heeds_hang_up = ignored & (1 << (nix::libc::SIGHUP - 1)) == 0;
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
-            // Under `nohup` there is no terminal, and the signal must stay ignored.
-            hang_up: std::io::stderr()
-                .is_terminal()
-                .then(|| signal(SignalKind::hangup()))
-                .transpose()?,
+            hang_up: heeds_hang_up.then(|| signal(SignalKind::hangup())).transpose()?,
         })
     }
 

@@ -51,6 +51,38 @@ pub enum Role {
     Infer,
 }
 
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Deploy => "deploy",
+            Self::Read => "read",
+            Self::Infer => "infer",
+        }
+    }
+}
+
+impl FromStr for Role {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        [Self::Admin, Self::Deploy, Self::Read, Self::Infer]
+            .into_iter()
+            .find(|role| role.as_str() == text)
+            .ok_or_else(|| ParseError("use admin, deploy, read or infer".into()))
+    }
+}
+
+/// Bytes that no log line may show. In the replicated state they are encrypted as well.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub Vec<u8>);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant {
     pub role: Role,

@@ -2,16 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::MemberRole;
+use crate::access::{MemberRole, Role};
 use crate::hardware::{DeviceId, GpuType, MigProfile};
 use crate::ids::{Name, ReplicaId};
 use crate::report::Failure;
+use crate::state::{Automation, HostMode};
+use crate::units::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     /// This scheduler could not confirm with a majority that it is up to date.
     pub stale: bool,
+    /// The clock of the scheduler that answered.
+    pub time: Timestamp,
+    pub epoch: u64,
+    pub version: u32,
+    pub automation: Automation,
+    pub warnings: Vec<String>,
     pub schedulers: Vec<SchedulerStatus>,
     pub gateways: Vec<GatewayStatus>,
     pub hosts: Vec<HostStatus>,
@@ -50,6 +58,8 @@ pub enum Presence {
     Ready,
     /// Not heard from lately.
     Suspect,
+    /// A host whose replicas have been given up on.
+    Lost,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +68,11 @@ pub struct HostStatus {
     pub name: Name,
     pub zone: Name,
     pub state: Presence,
+    pub mode: HostMode,
+    /// Replicas that it holds, stopping ones included.
+    pub replicas: u32,
+    /// Replicas that it reports and the cluster does not know, as after a restore.
+    pub unknown_replicas: Vec<ReplicaId>,
     pub address: String,
     pub simulated: bool,
     pub cpu_percent: Option<f64>,
@@ -158,6 +173,8 @@ pub struct ReplicaStatus {
     pub zone: Name,
     pub devices: Vec<DeviceId>,
     pub pid: Option<u32>,
+    /// Its supervisor's, once it has been ready.
+    pub address: Option<String>,
     /// It runs an earlier spec, and is to be replaced.
     pub outdated: bool,
     pub age_seconds: u64,
@@ -180,6 +197,8 @@ pub enum ReplicaState {
     Stopping,
     /// Its host is silent.
     Unknown,
+    /// Its host is lost, so it no longer counts.
+    Lost,
 }
 
 /// A deployment, with a cursor for waiting on its next change.
@@ -212,6 +231,22 @@ pub struct JoinTokenRequest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IssuedToken {
     pub token: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TokenInfo {
+    pub name: Name,
+    pub role: Role,
+    pub project: Option<Name>,
+    /// Set by the cluster.
+    pub created: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretInfo {
+    pub name: Name,
+    pub set: Timestamp,
 }
 
 /// The body of every error that berth itself answers.

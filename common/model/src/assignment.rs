@@ -1,11 +1,12 @@
 //! What schedulers tell a host to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::Secret;
 use crate::hardware::Booking;
-use crate::ids::{ReplicaId, Stamp};
+use crate::ids::{NodeId, ReplicaId, Stamp};
 use crate::spec::Template;
 
 /// The whole set. Whatever else runs on the host is to be drained.
@@ -13,6 +14,8 @@ use crate::spec::Template;
 pub struct Assignments {
     pub stamp: Stamp,
     pub replicas: BTreeMap<ReplicaId, Assignment>,
+    /// Removed gateways and schedulers, which supervisors must no longer admit.
+    pub barred: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,12 +24,14 @@ pub struct Assignment {
     /// Stays JSON text until the replica starts, so that one unknown field refuses one replica
     /// and not the whole set.
     pub template_json: String,
+    /// By variable. A scheduler decrypts them as it sends them.
+    pub secrets: BTreeMap<String, Secret>,
 }
 
 impl Assignment {
-    pub fn new(booking: Booking, template: &Template) -> Self {
+    pub fn new(booking: Booking, template: &Template, secrets: BTreeMap<String, Secret>) -> Self {
         let template_json = serde_json::to_string(template).expect("a template is plain data");
-        Self { booking, template_json }
+        Self { booking, template_json, secrets }
     }
 
     pub fn template(&self) -> Result<Template, String> {

@@ -4,13 +4,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::access::{MemberRole, TokenHash};
+use crate::access::{MemberRole, Secret, TokenHash};
 use crate::hardware::{Booking, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
-use crate::limits::MAX_SCHEDULERS;
+use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
 use crate::report::Failure;
 use crate::spec::{Spec, Violation};
-use crate::state::JoinToken;
+use crate::state::{HostMode, JoinToken, Member, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -23,11 +23,65 @@ pub enum Command {
     Delete(Key),
     CreateJoinToken(TokenHash, JoinToken),
     Join(Join),
-    SetSchedulerAddress(NodeId, Address),
+    RecordScheduler(NodeId, SchedulerRecord),
     RecordHosts(Vec<(NodeId, Inventory)>),
     Decide(Vec<Decision>),
-    /// Frees all that an agent's host holds. The proposer vouches that nothing runs there.
-    RemoveHost(NodeId),
+    /// Bars the member for good, and frees all that its host holds.
+    RemoveMember(NodeId),
+    /// For a member that joined after the backup that the cluster was restored from.
+    Readmit(NodeId, Member),
+    /// Which hosts are now lost, or no longer.
+    MarkLost(Vec<(NodeId, bool)>),
+    SetHostMode(NodeId, HostMode),
+    SetPaused(bool),
+    CreateToken(TokenHash, Token),
+    RevokeToken(Name),
+    /// The value is encrypted. `None` deletes it.
+    SetSecret(Key, Option<Secret>),
+    /// Whether a project may run host processes.
+    TrustProject(Name, bool),
+    /// A command that a person asked for, recorded under their token's name if it succeeds.
+    Audited {
+        by: Name,
+        action: String,
+        command: Box<Command>,
+    },
+}
+
+/// The newest cluster version that this release understands.
+pub const CLUSTER_VERSION: u32 = 1;
+
+impl Command {
+    /// The cluster version from which every scheduler can read it. It is not proposed before then.
+    pub fn since_version(&self) -> u32 {
+        match self {
+            Self::Audited { command, .. } => command.since_version(),
+            // No wildcard, so that a new variant cannot be left out.
+            Self::Apply { .. }
+            | Self::Delete(_)
+            | Self::CreateJoinToken(..)
+            | Self::Join(_)
+            | Self::RecordScheduler(..)
+            | Self::RecordHosts(_)
+            | Self::Decide(_)
+            | Self::RemoveMember(_)
+            | Self::Readmit(..)
+            | Self::MarkLost(_)
+            | Self::SetHostMode(..)
+            | Self::SetPaused(_)
+            | Self::CreateToken(..)
+            | Self::RevokeToken(_)
+            | Self::SetSecret(..)
+            | Self::TrustProject(..) => 1,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchedulerRecord {
+    pub address: Address,
+    /// The [`CLUSTER_VERSION`] of the release that it runs.
+    pub version: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +92,7 @@ pub struct Join {
     pub name: Name,
     /// A default name gets a suffix if it is taken. A chosen one is refused.
     pub name_was_chosen: bool,
-    pub address: Option<Address>,
+    pub scheduler: Option<SchedulerRecord>,
 }
 
 /// What the control loop has decided for one deployment.
@@ -123,6 +177,30 @@ pub enum Rejection {
     NameTaken(MemberRole, Name),
     #[error("the cluster already has {MAX_SCHEDULERS} schedulers, which is the most it can have")]
     TooManySchedulers,
+    #[error(
+        "the cluster is at version {cluster}, and this needs {needed}; upgrade every scheduler"
+    )]
+    ClusterTooOld { cluster: u32, needed: u32 },
+    #[error("the cluster is at version {0}, which this scheduler is too old for; upgrade it")]
+    SchedulerTooOld(u32),
+    #[error("this member was removed; empty its data directory to join as a new one")]
+    Removed,
+    #[error("the only scheduler cannot be removed")]
+    LastScheduler,
+    #[error("there is already a token named {0}")]
+    TokenExists(Name),
+    #[error("there is no token named {0}; `berth token list` shows them")]
+    NoSuchToken(Name),
+    #[error("the cluster has {MAX_TOKENS} tokens, which is the most it can have")]
+    TooManyTokens,
+    #[error("that is the only admin token; create another first")]
+    LastAdminToken,
+    #[error("gateways and hosts would not hear of that until `berth cluster resume`")]
+    NotResumed,
+    #[error("there is no secret named {0}; make it with `berth secret set`")]
+    NoSuchSecret(Key),
+    #[error("deployment {0} uses that secret")]
+    SecretInUse(Key),
     #[error("the host has no room: {0}")]
     NoRoom(#[from] Shortage),
     #[error("what it was decided from has since changed")]

@@ -96,6 +96,8 @@ pub struct Inventory {
     pub memory: Memory,
     pub gpus: Vec<Gpu>,
     pub simulated: bool,
+    /// How many ports its supervisors may use.
+    pub ports: u16,
 }
 
 impl Inventory {

@@ -28,3 +28,10 @@ pub const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(600);
 /// A deploy fails once a replica has exited this often without becoming ready.
 pub const FAILED_STARTS_PER_DEPLOY: u32 = 3;
+/// A host that is silent for this long has its replicas replaced.
+pub const LOST_AFTER: Duration = Duration::from_secs(30);
+pub const MAX_SECRET_BYTES: usize = 16 << 10;
+pub const MAX_SECRETS_PER_SPEC: usize = 16;
+/// Every gateway holds them all.
+pub const MAX_TOKENS: usize = 10_000;
+pub const AUDIT_RECORDS_KEPT: usize = 1000;

@@ -14,7 +14,8 @@ pub struct HostReport {
     /// The assignments that the agent is acting on.
     pub stamp: Stamp,
     pub usage: HostUse,
-    /// Every replica that is assigned here or still has a process here.
+    /// Every replica that is assigned here or still has a process here. An adopted one is left out
+    /// until its supervisor answers, unless it is to stop.
     pub replicas: BTreeMap<ReplicaId, ReplicaReport>,
 }
 
@@ -96,4 +97,6 @@ pub struct ReplicaUse {
 pub struct GatewayReport {
     /// The routes that it is serving.
     pub stamp: Stamp,
+    /// Routed replicas that it has been failing to connect to, each with the error.
+    pub unreachable: BTreeMap<ReplicaId, String>,
 }

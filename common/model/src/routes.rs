@@ -1,6 +1,6 @@
 //! What schedulers tell gateways.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,9 @@ pub struct Target {
 pub struct RouteUpdate {
     pub stamp: Stamp,
     pub complete: bool,
+    /// From a restored cluster that has not been resumed. Routes from before the restore are
+    /// likelier to match what runs, so only a gateway that has none takes these.
+    pub provisional: bool,
     /// `None` removes the endpoint.
     pub endpoints: BTreeMap<Key, Option<Route>>,
     /// All of them, if any has changed.
@@ -54,7 +57,8 @@ pub struct RouteTable {
 impl RouteTable {
     /// Returns the endpoints that changed, or `None` if the update is no newer than the table.
     pub fn merge(&mut self, mut update: RouteUpdate) -> Option<Vec<Key>> {
-        if update.stamp <= self.stamp {
+        let has_earlier_epoch = (1..update.stamp.epoch).contains(&self.stamp.epoch);
+        if update.stamp <= self.stamp || (update.provisional && has_earlier_epoch) {
             return None;
         }
         self.stamp = update.stamp;
@@ -83,4 +87,6 @@ impl RouteTable {
 pub struct Directory {
     pub stamp: Stamp,
     pub schedulers: BTreeMap<NodeId, Address>,
+    /// Removed members whose certificates could still pass for a scheduler's or a gateway's.
+    pub barred: BTreeSet<NodeId>,
 }

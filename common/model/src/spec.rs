@@ -10,7 +10,7 @@ use crate::hardware::{GpuType, MigProfile};
 use crate::ids::Name;
 use crate::limits::{
     MAX_COMMAND_BYTES, MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST, MAX_INTERVALS_PER_WINDOW,
-    MAX_REPLICAS_PER_DEPLOYMENT, REPORT_INTERVAL,
+    MAX_REPLICAS_PER_DEPLOYMENT, MAX_SECRETS_PER_SPEC, REPORT_INTERVAL,
 };
 use crate::units::{Cpu, Memory, count_of};
 
@@ -40,6 +40,8 @@ pub struct Model {
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// Variables that take the value of one of the project's secrets.
+    pub secrets: BTreeMap<String, Name>,
     /// The path that answers 2xx once the server is ready. Without one, accepting connections does.
     pub health: Option<String>,
     /// Set under `berth dev`, to the spec file's folder.
@@ -231,7 +233,8 @@ impl Model {
         for (key, words) in [("command", &self.command), ("args", &self.args)] {
             found.require(!words.iter().any(|word| word.contains('\0')), &[key], NUL);
         }
-        for (name, value) in &self.env {
+        let unseen = self.secrets.keys().map(|name| (name, ""));
+        for (name, value) in self.env.iter().map(|(name, value)| (name, &**value)).chain(unseen) {
             let path = ["env", name];
             let is_name = !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_control());
             found.require(is_name, &path, "is not a variable name: write NAME: value");
@@ -239,6 +242,12 @@ impl Model {
             let is_free = !RESERVED_ENV.contains(&name.as_str());
             found.require(is_free, &path, "berth sets this variable for each replica: remove it");
         }
+        let few_secrets = self.secrets.len() <= MAX_SECRETS_PER_SPEC;
+        found.require(
+            few_secrets,
+            &["env"],
+            format_args!("can use {MAX_SECRETS_PER_SPEC} secrets"),
+        );
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let words = self.command.iter().chain(&self.args).chain(env);
         found.require(

@@ -155,6 +155,14 @@ impl Timestamp {
     }
 }
 
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const YEAR_10000: u64 = 253_402_300_799_000;
+        let time = std::time::UNIX_EPOCH + Duration::from_millis(self.0.min(YEAR_10000));
+        humantime::format_rfc3339_seconds(time).fmt(f)
+    }
+}
+
 impl Add<Duration> for Timestamp {
     type Output = Self;
 

@@ -38,20 +38,24 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
-/// Keeps `guard` until the body has ended, failed or been abandoned. It is dropped before the last
-/// frame is passed on, so a slot is free by the time the reader can ask for it again.
-pub fn holding<B, G>(body: B, guard: G) -> Body
+/// Keeps `guard` until the body is abandoned, or hands it to `ended`. That is called before the
+/// last frame is passed on, so a slot is free by the time the reader can ask for it again.
+pub fn holding<B, G>(body: B, guard: G, ended: fn(G)) -> Body
 where
     B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
     G: Unpin + Send + 'static,
 {
-    let guard = (!body.is_end_stream()).then_some(guard);
-    boxed(Holding { body, guard })
+    if body.is_end_stream() {
+        ended(guard);
+        return boxed(body);
+    }
+    boxed(Holding { body, guard: Some(guard), ended })
 }
 
 struct Holding<B, G> {
     body: B,
     guard: Option<G>,
+    ended: fn(G),
 }
 
 impl<B: HttpBody + Unpin, G: Unpin> HttpBody for Holding<B, G> {
@@ -64,7 +68,7 @@ impl<B: HttpBody + Unpin, G: Unpin> HttpBody for Holding<B, G> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) || self.body.is_end_stream() {
-            self.guard = None;
+            self.guard.take().map(self.ended);
         }
         Poll::Ready(frame)
     }

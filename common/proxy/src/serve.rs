@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -21,6 +22,7 @@ use crate::body::Body;
 use crate::hop;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const FIRST_REQUEST_LIMIT: Duration = Duration::from_secs(10);
 /// Also how long an idle HTTP/1.1 connection is kept, so it outlasts load balancers' own limits.
 const HEADER_LIMIT: Duration = Duration::from_secs(620);
 
@@ -30,9 +32,9 @@ pub trait Handler: Send + Sync + 'static {
         request: Request<Incoming>,
     ) -> impl Future<Output = Response<Body>> + Send;
 
-    /// Whether to serve a caller whose certificate chain TLS has verified.
-    fn accepts(&self, _chain: &[CertificateDer]) -> bool {
-        true
+    /// Ends when the holder of this verified chain may no longer call, which cuts its connection.
+    fn barred(&self, _chain: &[CertificateDer]) -> impl Future<Output = ()> + Send {
+        std::future::pending()
     }
 }
 
@@ -76,8 +78,11 @@ async fn greet<H: Handler>(
     let handshake = tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(tls).accept(stream));
     match stop.run_until_cancelled(handshake).await {
         Some(Ok(Ok(stream))) => {
-            if handler.accepts(stream.get_ref().1.peer_certificates().unwrap_or_default()) {
-                converse(stream, handler, stop).await;
+            let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+            tokio::select! {
+                biased;
+                () = handler.barred(&chain) => {}
+                () = converse(stream, handler.clone(), stop) => {}
             }
         }
         Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
@@ -107,13 +112,22 @@ async fn converse<H: Handler>(
         .max_pending_accept_reset_streams(hop::MAX_STREAMS as usize)
         .keep_alive_interval(hop::PING_INTERVAL)
         .keep_alive_timeout(hop::PING_LIMIT);
-    let service = service_fn(move |request| {
+    let has_called = AtomicBool::new(false);
+    let silence = async {
+        tokio::time::sleep(FIRST_REQUEST_LIMIT).await;
+        if has_called.load(Relaxed) {
+            std::future::pending().await
+        }
+    };
+    let service = service_fn(|request| {
+        has_called.store(true, Relaxed);
         let response = handler.clone().handle(request);
         async move { Ok::<_, Infallible>(response.await) }
     });
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     let ended = tokio::select! {
         ended = connection.as_mut() => ended,
+        () = silence => return,
         () = stop.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await

@@ -74,11 +74,13 @@ impl<'a> Reader<'a, '_> {
 
     fn template(&mut self) -> Template {
         self.section("resources");
+        let (env, secrets) = self.env();
         Template {
             model: Model {
                 command: self.words("command"),
                 args: self.words("args"),
-                env: self.env(),
+                env,
+                secrets,
                 health: self.value("health", values::text).map(Into::into),
                 folder: None,
             },
@@ -96,12 +98,25 @@ impl<'a> Reader<'a, '_> {
         items.iter().filter_map(|item| self.word(path, item.line, item)).collect()
     }
 
-    fn env(&mut self) -> BTreeMap<String, String> {
+    /// Variables with values, and variables that name secrets.
+    fn env(&mut self) -> (BTreeMap<String, String>, BTreeMap<String, Name>) {
         let entries = self.mapping("env", "write one `NAME: value` to a line, with no dashes");
-        let variable = |Entry { key, line, node }: &Entry| {
-            Some((key.to_string(), self.word("env", *line, node)?))
-        };
-        entries.map_or(&[][..], Node::entries).iter().filter_map(variable).collect()
+        let (mut plain, mut secrets) = (BTreeMap::new(), BTreeMap::new());
+        for Entry { key, line, node } in entries.map_or(&[][..], Node::entries) {
+            match node.entries() {
+                [only] if &*only.key == "secret" => match values::parsed(&only.node) {
+                    Ok(name) => drop(secrets.insert(key.to_string(), name)),
+                    Err(_) => self.refuse_at(
+                        *line,
+                        "env",
+                        "write {secret: NAME}, with the name given to `berth secret set`",
+                    ),
+                },
+                _ => plain
+                    .extend(self.word("env", *line, node).map(|value| (key.to_string(), value))),
+            }
+        }
+        (plain, secrets)
     }
 
     /// Leaves a variable's name out of the message: after a stray comma, it is part of a value.

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use berth_model::access::MemberRole;
 use berth_model::ids::HostName;
+use berth_model::units::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
+use crate::cipher::CipherKey;
 use crate::clock::wall_now;
-use crate::identity::{self, Certificates, ClusterKey, Peer, PublicKeys};
+use crate::identity::{self, Certificates, Peer, PublicKeys};
 use crate::token::{random_bytes, sha256};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -25,7 +26,7 @@ pub struct Authority(Issuer<'static, KeyPair>);
 /// A new CA, in the forms that are kept.
 pub struct NewAuthority {
     pub certificate: Vec<u8>,
-    pub cluster_key: ClusterKey,
+    pub cluster_key: CipherKey,
     pub sealed_key: Vec<u8>,
 }
 
@@ -33,13 +34,15 @@ impl Authority {
     pub fn create() -> Result<NewAuthority> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = ca_params(&key)?.self_signed(&key)?.der().to_vec();
-        let cluster_key = ClusterKey(random_bytes());
+        let cluster_key = CipherKey::random();
         let sealed_key = cluster_key.seal(key.serialize_der());
         Ok(NewAuthority { certificate, cluster_key, sealed_key })
     }
 
-    pub fn unseal(sealed_key: &[u8], cluster_key: &ClusterKey) -> Result<Self> {
-        let key = KeyPair::try_from(cluster_key.open(sealed_key)?)?;
+    pub fn unseal(sealed_key: &[u8], cluster_key: &CipherKey) -> Result<Self> {
+        let key = KeyPair::try_from(
+            cluster_key.open(sealed_key).context("the cluster key does not open the CA key")?,
+        )?;
         Ok(Self(Issuer::new(ca_params(&key)?, key)))
     }
 
@@ -48,6 +51,7 @@ impl Authority {
         role: MemberRole,
         keys: &PublicKeys,
         public_names: &[HostName],
+        issued: Timestamp,
     ) -> Result<Certificates> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 
@@ -67,17 +71,17 @@ impl Authority {
             MemberRole::Agent => {
                 ensure!(public_names.is_empty(), "an agent cannot have public names");
                 let serving = vec![identity::supervisor_name(peer.id)];
-                let supervisor = self.sign(&keys.supervisor, serving, vec![ServerAuth])?;
-                (self.sign(&keys.member, names, vec![ClientAuth])?, Some(supervisor))
+                let supervisor = self.sign(&keys.supervisor, serving, vec![ServerAuth], issued)?;
+                (self.sign(&keys.member, names, vec![ClientAuth], issued)?, Some(supervisor))
             }
             MemberRole::Scheduler | MemberRole::Gateway => {
                 if role == MemberRole::Scheduler {
                     names.push(identity::ANY_SCHEDULER.into());
                 }
-                (self.sign(&keys.member, names, vec![ClientAuth, ServerAuth])?, None)
+                (self.sign(&keys.member, names, vec![ClientAuth, ServerAuth], issued)?, None)
             }
         };
-        Ok(Certificates { member, supervisor, public_names: public_names.to_vec() })
+        Ok(Certificates { member, supervisor, public_names: public_names.to_vec(), issued })
     }
 
     fn sign(
@@ -85,8 +89,9 @@ impl Authority {
         public_key: &[u8],
         names: Vec<String>,
         usages: Vec<ExtendedKeyUsagePurpose>,
+        issued: Timestamp,
     ) -> Result<Vec<u8>> {
-        let mut params = params(&names[0].clone(), names, MEMBER_DAYS)?;
+        let mut params = params(&names[0].clone(), names, issued, MEMBER_DAYS)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = usages;
         params.use_authority_key_identifier_extension = true;
@@ -94,8 +99,13 @@ impl Authority {
     }
 }
 
-fn params(subject: &str, names: Vec<String>, days: u32) -> Result<CertificateParams> {
-    let now = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_millis(wall_now().0);
+fn params(
+    subject: &str,
+    names: Vec<String>,
+    issued: Timestamp,
+    days: u32,
+) -> Result<CertificateParams> {
+    let now = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_millis(issued.0);
     let mut params = CertificateParams::new(names)?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, subject);
@@ -110,7 +120,7 @@ fn params(subject: &str, names: Vec<String>, days: u32) -> Result<CertificatePar
 fn ca_params(key: &KeyPair) -> Result<CertificateParams> {
     let [a, b, c, d, ..] = sha256(key.der_bytes());
     let subject = format!("berth cluster {:08x}", u32::from_be_bytes([a, b, c, d]));
-    let mut params = params(&subject, Vec::new(), CA_DAYS)?;
+    let mut params = params(&subject, Vec::new(), wall_now(), CA_DAYS)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     Ok(params)
@@ -128,36 +138,6 @@ impl PublicKeyData for P256Point<'_> {
     }
 }
 
-impl ClusterKey {
-    fn cipher(&self) -> LessSafeKey {
-        LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &self.0).expect("a 32-byte key"))
-    }
-
-    fn seal(&self, mut secret: Vec<u8>) -> Vec<u8> {
-        let nonce = random_bytes::<NONCE_LEN>();
-        self.cipher()
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::empty(),
-                &mut secret,
-            )
-            .expect("secrets are far below the cipher's limit");
-        [&nonce[..], &secret].concat()
-    }
-
-    fn open(&self, sealed: &[u8]) -> Result<Vec<u8>> {
-        let (nonce, rest) =
-            sealed.split_first_chunk().context("this scheduler has no state yet")?;
-        let mut bytes = rest.to_vec();
-        let opened = self.cipher().open_in_place(
-            Nonce::assume_unique_for_key(*nonce),
-            Aad::empty(),
-            &mut bytes,
-        );
-        Ok(opened.map_err(|_| anyhow!("the cluster key does not open the CA key"))?.to_vec())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -171,7 +151,7 @@ mod tests {
     #[test]
     fn a_certificate_names_its_holder_and_a_supervisor_is_no_member() {
         let keys = Keys::generate().unwrap().public().unwrap();
-        let issued = authority().issue(MemberRole::Agent, &keys, &[]).unwrap();
+        let issued = authority().issue(MemberRole::Agent, &keys, &[], wall_now()).unwrap();
         let holder = Peer { id: keys.node_id(), role: MemberRole::Agent };
         assert_eq!(Peer::of(&[issued.member.into()]), Some(holder));
         assert_eq!(Peer::of(&[issued.supervisor.unwrap().into()]), None);
@@ -180,7 +160,8 @@ mod tests {
     #[test]
     fn a_member_cannot_ask_for_another_role_or_an_agent_for_an_address() {
         let keys = Keys::generate().unwrap().public().unwrap();
-        let issue = |role, name: &str| authority().issue(role, &keys, &[name.parse().unwrap()]);
+        let issue =
+            |role, name: &str| authority().issue(role, &keys, &[name.parse().unwrap()], wall_now());
         assert!(issue(MemberRole::Gateway, "lb.example").is_ok());
         assert!(issue(MemberRole::Gateway, "Scheduler.Berth.Invalid.").is_err());
         assert!(issue(MemberRole::Agent, "10.0.0.1").is_err());

@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_model::ids::{Address, HostName};
+use berth_model::ids::Address;
 use berth_model::routes::Directory;
 
 use crate::disk::Record;
 use crate::identity::{Identity, Keys};
 use crate::protocol::{Answer, Applicant, Hello, JoinRequest, Purpose};
-use crate::quic::Dialer;
+use crate::quic::{self, Dialer};
 use crate::token::JoinTicket;
 
 /// The token is not even read once `dir` has an identity, so a restart needs no new one.
@@ -51,23 +51,6 @@ pub async fn load_or_join(
     Ok(identity)
 }
 
-/// Gets certificates with these names, unless it has them already.
-pub async fn ensure_names(dir: &Path, identity: &mut Identity, names: Vec<HostName>) -> Result<()> {
-    if identity.membership.certificates.public_names == names {
-        return Ok(());
-    }
-    let directory = saved_directory(dir)?;
-    let purpose = Purpose::Renew { keys: identity.keys.public()?, public_names: names };
-    let hello = Hello { epoch: directory.stamp.epoch, purpose };
-    let dialer = Dialer::new(identity.ca(), Some(identity.credential()))?;
-    let answer = ask(&dialer, &Vec::from_iter(directory.schedulers.into_values()), &hello).await;
-    let Answer::Renewed(certificates) = answer.context("cannot get a certificate")? else {
-        bail!("cannot get a certificate: the scheduler gave an unexpected answer");
-    };
-    identity.membership.certificates = certificates;
-    identity.save(dir)
-}
-
 pub fn saved_directory(dir: &Path) -> Result<Directory> {
     Directory::load(dir)?
         .with_context(|| format!("{} is missing", dir.join(Directory::FILE).display()))
@@ -76,12 +59,13 @@ pub fn saved_directory(dir: &Path) -> Result<Directory> {
 /// Tries the schedulers in turn until one decides. Hosts often boot before their schedulers do.
 async fn ask(dialer: &Dialer, schedulers: &[Address], hello: &Hello) -> Result<Answer> {
     for scheduler in schedulers.iter().cycle() {
-        let trouble = match dialer.call(scheduler, hello).await {
-            Ok((_, Answer::Refused(why))) => bail!(why),
-            Ok((_, Answer::Unavailable(why))) => why,
-            Ok((_, answer)) => return Ok(answer),
-            Err(error) => format!("{error:#}"),
-        };
+        let trouble =
+            match async { quic::greet(dialer.connect(scheduler).await?, hello).await }.await {
+                Ok((_, Answer::Refused(why))) => bail!(why),
+                Ok((_, Answer::Unavailable(why))) => why,
+                Ok((_, answer)) => return Ok(answer),
+                Err(error) => format!("{error:#}"),
+            };
         tracing::warn!("the scheduler at {scheduler}: {trouble}; trying again");
         tokio::time::sleep(Duration::from_millis(fastrand::u64(250..750))).await;
     }

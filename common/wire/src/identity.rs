@@ -3,10 +3,13 @@
 use anyhow::{Result, ensure};
 use berth_model::access::MemberRole;
 use berth_model::ids::{HostName, Name, NodeId};
-use rcgen::{KeyPair, PublicKeyData};
+use berth_model::units::Timestamp;
+use rcgen::{KeyPair, PublicKeyData, SigningKey};
+use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
+use crate::cipher::CipherKey;
 use crate::disk::Record;
 use crate::token::sha256;
 
@@ -47,7 +50,7 @@ impl Peer {
 }
 
 /// A certificate and its PKCS #8 key, both DER.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credential {
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
@@ -73,6 +76,10 @@ impl Keys {
         Ok(Self { member: new()?, supervisor: new()? })
     }
 
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
+        Ok(KeyPair::try_from(&self.member[..])?.sign(message)?)
+    }
+
     pub fn public(&self) -> Result<PublicKeys> {
         let public = |der: &[u8]| KeyPair::try_from(der).map(|pair| pair.der_bytes().to_vec());
         Ok(PublicKeys { member: public(&self.member)?, supervisor: public(&self.supervisor)? })
@@ -93,6 +100,12 @@ impl PublicKeys {
         NodeId(u64::from_be_bytes(*digest.first_chunk().expect("32 bytes")).max(1))
     }
 
+    pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, &self.member)
+            .verify(message, signature)
+            .is_ok()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         ensure!(self.member.len() == 65 && self.supervisor.len() == 65, "the keys are not P-256");
         Ok(())
@@ -106,11 +119,8 @@ pub struct Certificates {
     pub supervisor: Option<Vec<u8>>,
     /// The names by which clients may reach this member.
     pub public_names: Vec<HostName>,
+    pub issued: Timestamp,
 }
-
-/// Seals the CA key inside the replicated state.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ClusterKey(pub(crate) [u8; 32]);
 
 /// What a member is given when it joins.
 #[derive(Clone, Serialize, Deserialize)]
@@ -122,8 +132,8 @@ pub struct Membership {
     pub epoch: u64,
     pub ca: Vec<u8>,
     pub certificates: Certificates,
-    /// Schedulers only.
-    pub cluster_key: Option<ClusterKey>,
+    /// Schedulers only. It seals the CA key and the secrets inside the replicated state.
+    pub cluster_key: Option<CipherKey>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! How berth's members identify themselves, talk to each other and keep small records on disk.
 
 pub mod authority;
+pub mod cipher;
 pub mod clock;
 pub mod codec;
+pub mod credentials;
 pub mod disk;
 pub mod enrol;
 pub mod identity;

@@ -4,7 +4,8 @@
 //! welcome the stream carries Raft messages, or reports one way and [`Down`] the other.
 
 use berth_model::access::MemberRole;
-use berth_model::ids::{Address, HostName, Name, ReplicaId};
+use berth_model::command::SchedulerRecord;
+use berth_model::ids::{HostName, Name, ReplicaId};
 use berth_model::routes::Directory;
 use serde::{Deserialize, Serialize};
 
@@ -23,17 +24,26 @@ pub struct Hello {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Purpose {
     Join(JoinRequest),
-    /// New certificates for the caller's own keys.
+    /// New certificates for the caller's own keys, which have signed the connection's fingerprint.
     Renew {
         keys: PublicKeys,
         public_names: Vec<HostName>,
+        signature: Vec<u8>,
     },
-    /// With the caller's address, which a lagging member may not have from the log.
-    Raft(Address),
+    /// With where the caller is now, which the log may not say yet.
+    Raft(SchedulerRecord),
     /// Host reports go up, and assignments come down.
-    Assignments,
+    Assignments(Subscription),
     /// Gateway reports go up, and route updates come down.
-    Routes,
+    Routes(Subscription),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Subscription {
+    /// For a restored cluster that has forgotten the caller.
+    pub name: Name,
+    /// The same for one data directory until its host reboots, so it tells a restart from a clone.
+    pub instance: [u8; 32],
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,7 +60,7 @@ pub struct Applicant {
     pub name_was_chosen: bool,
     pub public_names: Vec<HostName>,
     /// Schedulers only.
-    pub address: Option<Address>,
+    pub scheduler: Option<SchedulerRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +72,19 @@ pub enum Answer {
     Refused(String),
     /// Another scheduler, or a later try, may do better.
     Unavailable(String),
+    /// The caller is no longer a member, and should stop.
+    Removed,
+}
+
+impl Answer {
+    /// For a caller that wanted another answer.
+    pub fn trouble(self) -> String {
+        match self {
+            Self::Refused(why) | Self::Unavailable(why) => why,
+            Self::Removed => berth_model::command::Rejection::Removed.to_string(),
+            _ => "it gave an unexpected answer".into(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -4,15 +4,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use berth_model::ids::Address;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TransportConfig};
 use rustls::pki_types::CertificateDer;
 
-use crate::identity::{self, Credential, Identity, Peer};
+use crate::credentials::Credentials;
+use crate::identity::{self, Peer};
 use crate::protocol::{self, Answer, Hello};
-use crate::tls::{self, ClientCertificate};
+use crate::tls::{self, ClientCertificate, LiveCertificate};
 use crate::{codec, token};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(3);
@@ -32,10 +33,9 @@ fn transport(streams_from_peer: u32) -> Arc<TransportConfig> {
     Arc::new(config)
 }
 
-pub fn serve(socket: UdpSocket, identity: &Identity) -> Result<Endpoint> {
-    let own = identity.credential();
+pub fn serve(socket: UdpSocket, own: &Credentials) -> Result<Endpoint> {
     // Keys that outlast a restart let it reset its callers' dead connections at once.
-    let seed = token::sha256(&[b"stateless reset", &own.key[..]].concat());
+    let seed = token::sha256(&[b"stateless reset", &own.identity().credential().key[..]].concat());
     let (id_key, reset_key) = seed.split_first_chunk().expect("32 bytes");
     let id_key = u64::from_be_bytes(*id_key);
     let mut endpoint =
@@ -44,7 +44,12 @@ pub fn serve(socket: UdpSocket, identity: &Identity) -> Result<Endpoint> {
         Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key))
     });
 
-    let tls = tls::server(identity.ca(), own, ClientCertificate::Optional, &[protocol::VERSION])?;
+    let tls = tls::server(
+        &own.ca,
+        own.certificate.clone(),
+        ClientCertificate::Optional,
+        &[protocol::VERSION],
+    )?;
     let mut server = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
     server.transport_config(transport(1));
     Ok(Endpoint::new(endpoint, Some(server), socket, Arc::new(quinn::TokioRuntime))?)
@@ -69,38 +74,15 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(ca: &[u8], own: Option<Credential>) -> Result<Self> {
+    pub fn new(ca: &[u8], own: Option<LiveCertificate>) -> Result<Self> {
         let tls = QuicClientConfig::try_from(tls::client(ca, own, &[protocol::VERSION])?)?;
         let mut config = quinn::ClientConfig::new(Arc::new(tls));
         config.transport_config(transport(8));
         Ok(Self { config, v4: OnceLock::new(), v6: OnceLock::new() })
     }
 
-    /// A refused client certificate shows only after the handshake, so only an answer proves that
-    /// the connection is up.
-    pub async fn call(&self, scheduler: &Address, hello: &Hello) -> Result<(Call, Answer)> {
-        let connection = self.connect(scheduler).await?;
-        let greet = async {
-            let (mut send, mut receive) = connection.open_bi().await?;
-            codec::write(&mut send, hello).await?;
-            let answer = codec::read(&mut receive, codec::SMALL_FRAME).await?;
-            anyhow::Ok((send, receive, answer))
-        };
-        let (send, receive, answer) =
-            tokio::time::timeout(HELLO_LIMIT, greet).await.context("it did not answer")??;
-        Ok((Call { connection, send, receive }, answer))
-    }
-
-    /// Opens a lasting stream.
-    pub async fn subscribe(&self, scheduler: &Address, hello: &Hello) -> Result<Call> {
-        match self.call(scheduler, hello).await? {
-            (call, Answer::Welcome) => Ok(call),
-            (_, Answer::Refused(why) | Answer::Unavailable(why)) => bail!(why),
-            _ => bail!("it gave an unexpected answer"),
-        }
-    }
-
-    async fn connect(&self, scheduler: &Address) -> Result<Connection> {
+    /// Succeeds only with a scheduler of this cluster.
+    pub async fn connect(&self, scheduler: &Address) -> Result<Connection> {
         let mut failure = anyhow!("its name has no address");
         for socket in tokio::net::lookup_host((scheduler.host.as_str(), scheduler.port)).await? {
             let endpoint = self.endpoint_for(socket)?;
@@ -123,6 +105,28 @@ impl Dialer {
         let endpoint = Endpoint::client(any_port_like(to))?;
         Ok(slot.get_or_init(|| endpoint))
     }
+}
+
+/// A refused client certificate shows only after the handshake, so only an answer proves that the
+/// connection is up.
+pub async fn greet(connection: Connection, hello: &Hello) -> Result<(Call, Answer)> {
+    let greet = async {
+        let (mut send, mut receive) = connection.open_bi().await?;
+        codec::write(&mut send, hello).await?;
+        let answer = codec::read(&mut receive, codec::SMALL_FRAME).await?;
+        anyhow::Ok((send, receive, answer))
+    };
+    let greeted = tokio::time::timeout(HELLO_LIMIT, greet).await.context("it did not answer")?;
+    let (send, receive, answer) =
+        greeted.map_err(|error| connection.close_reason().map_or(error, Into::into))?;
+    Ok((Call { connection, send, receive }, answer))
+}
+
+/// A value that the two ends of this connection share, and no others do.
+pub fn fingerprint(connection: &Connection) -> Result<[u8; 32]> {
+    let mut value = [0; 32];
+    let exported = connection.export_keying_material(&mut value, b"EXPORTER-berth-renewal", &[]);
+    exported.map(|()| value).map_err(|_| anyhow!("the connection has no keys"))
 }
 
 fn any_port_like(to: SocketAddr) -> SocketAddr {

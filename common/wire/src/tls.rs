@@ -3,13 +3,74 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use arc_swap::ArcSwap;
+use rustls::client::ResolvesClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 
-use crate::identity::Credential;
+use crate::identity::{ANY_SCHEDULER, Credential};
+
+/// A certificate that can be swapped. Open connections keep the one that they began with.
+#[derive(Clone, Debug)]
+pub struct LiveCertificate(Arc<ArcSwap<CertifiedKey>>);
+
+impl LiveCertificate {
+    pub fn new(Credential { certificate, key }: Credential) -> Result<Self> {
+        Self::of(vec![certificate.into()], PrivatePkcs8KeyDer::from(key).into())
+    }
+
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self> {
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok();
+        let chain =
+            chain.filter(|chain| !chain.is_empty()).context("there is no PEM certificate")?;
+        let key =
+            PrivateKeyDer::from_pem_slice(key).ok().context("there is no unencrypted PEM key")?;
+        Self::of(chain, key).context("the key is not the certificate's")
+    }
+
+    fn of(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<Self> {
+        Ok(Self(Arc::new(ArcSwap::from_pointee(CertifiedKey::from_der(chain, key, &provider())?))))
+    }
+
+    pub fn replace_with(&self, newer: &Self) {
+        self.0.store(newer.0.load_full());
+    }
+}
+
+impl ResolvesServerCert for LiveCertificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+impl ResolvesClientCert for LiveCertificate {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// What a public port shows: the operator's certificate, except to berth's own CLI.
+#[derive(Debug)]
+pub struct PublicCertificate {
+    pub cluster: LiveCertificate,
+    pub operator: Option<LiveCertificate>,
+}
+
+impl ResolvesServerCert for PublicCertificate {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let operator =
+            self.operator.as_ref().filter(|_| hello.server_name() != Some(ANY_SCHEDULER));
+        Some(operator.unwrap_or(&self.cluster).0.load_full())
+    }
+}
 
 pub enum ClientCertificate {
     /// The public port, where callers show a bearer token.
@@ -21,7 +82,7 @@ pub enum ClientCertificate {
 
 pub fn server(
     ca: &[u8],
-    own: Credential,
+    own: impl ResolvesServerCert + 'static,
     clients: ClientCertificate,
     protocols: &[&[u8]],
 ) -> Result<Arc<ServerConfig>> {
@@ -31,21 +92,24 @@ pub fn server(
         ClientCertificate::Optional => verifier.allow_unauthenticated().build()?,
         ClientCertificate::Required => verifier.build()?,
     };
-    let (chain, key) = parts(own);
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(chain, key)?;
+        .with_cert_resolver(Arc::new(own));
     config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
     Ok(Arc::new(config))
 }
 
-pub fn client(ca: &[u8], own: Option<Credential>, protocols: &[&[u8]]) -> Result<ClientConfig> {
+pub fn client(
+    ca: &[u8],
+    own: Option<LiveCertificate>,
+    protocols: &[&[u8]],
+) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots(ca)?);
-    let mut config = match own.map(parts) {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+    let mut config = match own {
+        Some(own) => builder.with_client_cert_resolver(Arc::new(own)),
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
@@ -70,8 +134,4 @@ fn roots(ca: &[u8]) -> Result<Arc<RootCertStore>> {
     let mut roots = RootCertStore::empty();
     roots.add(ca.into()).context("the CA certificate is unreadable")?;
     Ok(Arc::new(roots))
-}
-
-fn parts(own: Credential) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
-    (vec![own.certificate.into()], PrivatePkcs8KeyDer::from(own.key).into())
 }

@@ -2,31 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
-use berth_model::ids::Address;
+use anyhow::{Context, Result, bail, ensure};
+use berth_model::ids::{Address, NodeId};
 use berth_model::routes::Directory;
-use quinn::{RecvStream, SendStream};
+use quinn::{Connection, RecvStream, SendStream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::credentials::Credentials;
 use crate::disk::Record;
-use crate::identity::Identity;
-use crate::protocol::{Down, Hello, Purpose};
+use crate::protocol::{Answer, Down, Hello, Purpose, Subscription};
 use crate::quic::{self, Call, Dialer, Up};
-use crate::{codec, enrol};
+use crate::{codec, enrol, token};
 
 pub enum Received<T> {
     Update(T),
     /// A stream that a scheduler opened in order to ask something.
     Question(SendStream, RecvStream),
+    /// This member has been removed from the cluster.
+    Removed,
 }
 
-/// Dropping it closes the connections.
+/// It also keeps the member's certificates renewed. Dropping it closes the connections.
 pub struct Uplink<T> {
     report: watch::Sender<Arc<[u8]>>,
     received: mpsc::Receiver<Received<T>>,
@@ -34,31 +35,49 @@ pub struct Uplink<T> {
 }
 
 struct Shared<T> {
+    credentials: Arc<Credentials>,
     dialer: Dialer,
     purpose: Purpose,
+    peers: Vec<Address>,
     report: watch::Receiver<Arc<[u8]>>,
     received: mpsc::Sender<Received<T>>,
     directory: watch::Sender<Directory>,
+    /// Two addresses may lead to one scheduler, which keeps one connection for each member.
+    turns: Mutex<BTreeMap<NodeId, Arc<Mutex<()>>>>,
 }
 
 impl<T: DeserializeOwned + Send + 'static> Uplink<T> {
-    /// `peers` are tried as well as the schedulers remembered in `dir`, until one of them answers.
+    /// `peers` are tried as well as the schedulers that the data directory remembers.
     pub fn start(
-        dir: &Path,
-        identity: &Identity,
-        purpose: Purpose,
+        credentials: &Arc<Credentials>,
+        purpose: fn(Subscription) -> Purpose,
         peers: Vec<Address>,
     ) -> Result<Self> {
+        let boot =
+            std::fs::read("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
+        let instance =
+            token::sha256(&[&boot, credentials.dir().as_os_str().as_encoded_bytes()].concat());
         let (report, latest_report) = watch::channel(Arc::default());
         let (sender, received) = mpsc::channel(16);
         let shared = Arc::new(Shared {
-            dialer: Dialer::new(identity.ca(), Some(identity.credential()))?,
-            purpose,
+            credentials: credentials.clone(),
+            dialer: Dialer::new(&credentials.ca, Some(credentials.certificate.clone()))?,
+            purpose: purpose(Subscription {
+                name: credentials.identity().membership.name,
+                instance,
+            }),
+            peers,
             report: latest_report,
             received: sender,
-            directory: watch::Sender::new(enrol::saved_directory(dir)?),
+            directory: watch::Sender::new(enrol::saved_directory(credentials.dir())?),
+            turns: Mutex::default(),
         });
-        let task = tokio::spawn(shared.follow_directory(dir.to_owned(), peers));
+        let task = tokio::spawn(async move {
+            tokio::join!(
+                shared.follow_directory(),
+                shared.credentials.keep_renewed(|| shared.addresses())
+            );
+        });
         Ok(Self { report, received, _task: AbortOnDropHandle::new(task) })
     }
 
@@ -74,20 +93,24 @@ impl<T: DeserializeOwned + Send + 'static> Uplink<T> {
 }
 
 impl<T: DeserializeOwned + Send + 'static> Shared<T> {
-    async fn follow_directory(self: Arc<Self>, dir: PathBuf, mut peers: Vec<Address>) {
+    fn addresses(&self) -> Vec<Address> {
+        self.peers.iter().chain(self.directory.borrow().schedulers.values()).cloned().collect()
+    }
+
+    async fn follow_directory(self: &Arc<Self>) {
         let mut changes = self.directory.subscribe();
         let mut links = BTreeMap::new();
         loop {
-            peers.extend(changes.borrow_and_update().schedulers.values().cloned());
-            links.retain(|address, _| peers.contains(address));
-            for address in peers.drain(..) {
+            let addresses = self.addresses();
+            links.retain(|address, _| addresses.contains(address));
+            for address in addresses {
                 let (shared, to) = (self.clone(), address.clone());
                 let link =
                     async move { quic::keep_connected(&to, |up| shared.link(&to, up)).await };
                 links.entry(address).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(link)));
             }
             changes.changed().await.expect("this task holds the sender");
-            let (directory, dir) = (changes.borrow().clone(), dir.clone());
+            let (directory, dir) = (changes.borrow().clone(), self.credentials.dir().to_owned());
             if let Ok(Err(error)) = tokio::task::spawn_blocking(move || directory.save(&dir)).await
             {
                 tracing::warn!("{error:#}");
@@ -95,11 +118,42 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
         }
     }
 
+    async fn connect(
+        &self,
+        scheduler: &Address,
+    ) -> Result<(Connection, NodeId, OwnedMutexGuard<()>)> {
+        loop {
+            let connection = self.dialer.connect(scheduler).await?;
+            let id = quic::peer(&connection).context("its certificate names no member")?.id;
+            let turn = self.turns.lock().await.entry(id).or_default().clone();
+            match turn.clone().try_lock_owned() {
+                Ok(turn) => return Ok((connection, id, turn)),
+                Err(_) => drop(connection),
+            }
+            drop(turn.lock().await);
+        }
+    }
+
     async fn link(&self, scheduler: &Address, up: Up) -> Result<Infallible> {
-        let epoch = self.directory.borrow().stamp.epoch;
-        let hello = Hello { epoch, purpose: self.purpose.clone() };
-        let Call { connection, mut send, mut receive } =
-            self.dialer.subscribe(scheduler, &hello).await?;
+        let (connection, id, _turn) = self.connect(scheduler).await?;
+        let still_trusted = || {
+            ensure!(
+                !self.directory.borrow().barred.contains(&id),
+                "it has been removed from the cluster"
+            );
+            Ok(())
+        };
+        still_trusted()?;
+        let hello =
+            Hello { epoch: self.directory.borrow().stamp.epoch, purpose: self.purpose.clone() };
+        let (Call { connection, mut send, mut receive }, answer) =
+            quic::greet(connection, &hello).await?;
+        if matches!(answer, Answer::Removed) {
+            self.deliver(Received::Removed).await;
+        }
+        if !matches!(answer, Answer::Welcome) {
+            bail!(answer.trouble());
+        }
         up.mark();
         tracing::debug!("connected to the scheduler at {scheduler}");
         let reporting = async {
@@ -115,7 +169,9 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
         };
         let receiving = async {
             loop {
-                match codec::read(&mut receive, codec::LARGE_FRAME).await? {
+                let down = codec::read(&mut receive, codec::LARGE_FRAME).await?;
+                still_trusted()?;
+                match down {
                     Down::Directory(directory) => self.learn(directory),
                     Down::Update(update) => self.deliver(Received::Update(update)).await,
                 }
@@ -124,13 +180,15 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
         let answering = async {
             loop {
                 let (send, receive) = connection.accept_bi().await?;
+                still_trusted()?;
                 self.deliver(Received::Question(send, receive)).await;
             }
         };
         tokio::select! {
+            biased;
+            ended = answering => ended,
             ended = reporting => ended,
             ended = receiving => ended,
-            ended = answering => ended,
         }
     }
 
@@ -144,10 +202,8 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
             if heard.stamp <= known.stamp {
                 return false;
             }
-            let differs =
-                heard.schedulers != known.schedulers || heard.stamp.epoch != known.stamp.epoch;
-            *known = heard;
-            differs
+            known.stamp.revision = heard.stamp.revision;
+            std::mem::replace(known, heard) != *known
         });
     }
 }

@@ -58,8 +58,10 @@ pub fn outcome<'a>(
     Some(Change::Fail(Failure { message, log }))
 }
 
-pub fn timed_out(view: View, deployment: &Deployment) -> bool {
+pub fn timed_out<'a>(view: View<'a>, deployment: &'a Deployment) -> bool {
     let Phase::Deploying { since, .. } = deployment.phase else { return false };
     // Time in which this scheduler was not running says nothing about the deploy.
     view.now.since(since.max(view.listening_since())) >= deployment.version.settings.deploy_timeout
+        // Nor does the wait for an old replica's streams, which has its own deadline.
+        && !view.present(deployment).any(|replica| replica.is_stopping() && view.report(replica).is_some())
 }

@@ -10,6 +10,7 @@ const DEFAULT_MEMORY: Memory = Memory::mib(512);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Misfit {
     Silent,
+    Cordoned,
     NoSuchGpu,
     GpusTaken,
     Cpu,
@@ -23,11 +24,12 @@ impl Misfit {
     pub fn phrase(self) -> &'static str {
         match self {
             Self::Silent => "not reporting",
+            Self::Cordoned => "cordoned",
             Self::NoSuchGpu => "without such GPUs",
             Self::GpusTaken => "with those GPUs taken",
             Self::Cpu => "with too little free CPU",
             Self::Memory => "with too little free memory",
-            Self::TooManyReplicas => "at the limit of replicas per host",
+            Self::TooManyReplicas => "with no port left, or as many replicas as a host can have",
             Self::Uneven => "in a zone that `spread: strict` would make uneven",
         }
     }

@@ -4,6 +4,7 @@
 
 mod deploy;
 mod fit;
+mod host_loss;
 mod meter;
 mod observations;
 mod placement;
@@ -12,6 +13,7 @@ mod risk;
 mod rollout;
 mod scaling;
 
+pub use host_loss::{LossWatch, is_braked};
 pub use observations::{Observations, View};
 pub use plan::{Explanation, Pending, Plan, explain, plan};
 

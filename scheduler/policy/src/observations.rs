@@ -35,8 +35,13 @@ impl Observations {
         (now.since(*heard) < SUSPECT_AFTER).then_some(report)
     }
 
+    pub(crate) fn last_heard(&self, host: NodeId) -> Option<Timestamp> {
+        self.hosts.get(&host).map(|(heard, _)| *heard)
+    }
+
     /// Call once a second. Returns the deployments for which time alone calls for a new plan.
     pub fn sample(&mut self, state: &State, now: Timestamp) -> Vec<Key> {
+        self.hosts.retain(|id, _| !state.removed.contains_key(id));
         let mut meters = std::mem::take(&mut self.meters);
         meters
             .retain(|key, _| state.deployments.get(key).is_some_and(|d| d.phase.wants_replicas()));
@@ -89,9 +94,16 @@ impl<'a> View<'a> {
         self.usage(replica).is_some()
     }
 
-    /// The deployment's replicas that are not stopping.
+    /// The deployment's replicas that are not on lost hosts.
+    pub(crate) fn present(self, deployment: &'a Deployment) -> impl Iterator<Item = &'a Replica> {
+        self.state
+            .replicas_of(deployment)
+            .filter(move |replica| !self.state.hosts[&replica.host].lost)
+    }
+
+    /// The deployment's replicas that count: neither stopping nor lost.
     pub fn live(self, deployment: &'a Deployment) -> impl Iterator<Item = &'a Replica> {
-        self.state.replicas_of(deployment).filter(|replica| !replica.is_stopping())
+        self.present(deployment).filter(|replica| !replica.is_stopping())
     }
 
     pub(crate) fn meter(self, deployment: &Key) -> Option<&'a Meter> {
@@ -109,7 +121,11 @@ impl<'a> View<'a> {
     /// Just after a start, placing on the first hosts to reconnect would skew the spread.
     pub(crate) fn awaits_hosts(self) -> bool {
         self.just_started()
-            && self.state.hosts.keys().any(|host| !self.seen.hosts.contains_key(host))
+            && self
+                .state
+                .hosts
+                .iter()
+                .any(|(id, host)| !host.lost && !self.seen.hosts.contains_key(id))
     }
 
     /// Sums over ready replicas only: a starting one is capacity on order, not demand.

@@ -7,7 +7,7 @@ use berth_model::hardware::Booking;
 use berth_model::ids::{Name, NodeId, ReplicaId};
 use berth_model::limits::MAX_REPLICAS_PER_HOST;
 use berth_model::spec::{Resources, Spread};
-use berth_model::state::{Host, Replica};
+use berth_model::state::{Host, HostMode, Replica};
 use berth_model::units::{Timestamp, count_of};
 
 use crate::View;
@@ -68,9 +68,12 @@ pub fn place(
         if spread == Spread::None { Census::default() } else { Census::of(view, siblings) };
     let zone_limit = (spread == Spread::Strict).then(|| emptiest_zone(view, wanted, &census));
     let try_host = |id: NodeId, host: &Host| {
-        view.host(id).ok_or(Misfit::Silent)?;
+        view.host(id).filter(|_| !host.lost).ok_or(Misfit::Silent)?;
+        if host.mode != HostMode::Open {
+            return Err(Misfit::Cordoned);
+        }
         let booking = fit::book(wanted, &host.inventory, &host.booked)?;
-        if host.replicas.len() >= MAX_REPLICAS_PER_HOST {
+        if host.replicas.len() >= MAX_REPLICAS_PER_HOST.min(host.inventory.ports.into()) {
             return Err(Misfit::TooManyReplicas);
         }
         if zone_limit.is_some_and(|limit| census.in_zone(&host.inventory.zone) > limit) {
@@ -85,7 +88,7 @@ pub fn place(
         Some((rank_host(*id, host, &booking, &census), *id, booking))
     });
     let Some((rank, host, booking)) = candidates.min_by(|a, b| a.0.cmp(&b.0)) else {
-        return Err(no_room(wanted, &misfits));
+        return Err(no_room(view, wanted, &misfits));
     };
     let packing =
         if rank.idle { "the smallest idle host that fits" } else { "the fullest host that fits" };
@@ -115,13 +118,14 @@ fn rank_host<'a>(id: NodeId, host: &'a Host, booking: &Booking, census: &Census)
 
 /// The fewest siblings in any zone that has the right hardware, whether or not it is free.
 fn emptiest_zone(view: View, wanted: &Resources, census: &Census) -> usize {
-    let inventories = view.state.hosts.values().map(|host| &host.inventory);
+    let open = view.state.hosts.values().filter(|host| host.mode == HostMode::Open);
+    let inventories = open.map(|host| &host.inventory);
     let capable = inventories.filter(|host| fit::book(wanted, host, &Booking::default()).is_ok());
     let zones: BTreeSet<_> = capable.map(|host| &host.zone).collect();
     zones.into_iter().map(|zone| census.in_zone(zone)).min().unwrap_or(0)
 }
 
-fn no_room(wanted: &Resources, misfits: &BTreeMap<Misfit, usize>) -> String {
+fn no_room(view: View, wanted: &Resources, misfits: &BTreeMap<Misfit, usize>) -> String {
     let needs = fit::describe(wanted);
     if misfits.is_empty() {
         return format!("needs {needs}, and no host has joined");
@@ -129,7 +133,19 @@ fn no_room(wanted: &Resources, misfits: &BTreeMap<Misfit, usize>) -> String {
     let counts: Vec<_> = (misfits.iter())
         .map(|(why, hosts)| format!("{} {}", count_of(*hosts, "host"), why.phrase()))
         .collect();
-    format!("needs {needs}; found {}", counts.join(", "))
+    let mut reason = format!("needs {needs}; found {}", counts.join(", "));
+    if misfits.keys().eq([&Misfit::NoSuchGpu]) {
+        let devices = view.state.hosts.values().flat_map(|host| host.inventory.devices());
+        let offered: BTreeSet<_> =
+            devices.map(|device| (&device.gpu.kind, device.profile)).collect();
+        let offered = offered.into_iter().map(|(kind, profile)| match profile {
+            Some(profile) => format!("{kind} {profile}"),
+            None => kind.to_string(),
+        });
+        let offered = offered.reduce(|list, next| format!("{list}, {next}"));
+        reason += &format!("; the fleet has {}", offered.as_deref().unwrap_or("no GPU"));
+    }
+    reason
 }
 
 /// The lowest goes first: one that serves nothing, then by spread, then by emptying a host.

@@ -71,7 +71,7 @@ impl Draft {
                 self.push(key, change);
             }
         }
-        if !deployment.phase.wants_replicas() {
+        if !deployment.phase.wants_replicas() || view.state.is_paused() {
             return None;
         }
         let verdict = scaling::decide(view, key, deployment);
@@ -136,6 +136,10 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
     }
     let missing = deployment.desired.saturating_sub(view.live(deployment).count() as u32);
     let pending = match rollout::next_step(view, key, deployment) {
+        Step::Change(_) | Step::Pending(_) if view.state.is_paused() => {
+            let reason = "the cluster is paused until `berth cluster resume`".into();
+            Some(Pending { count: missing, reason })
+        }
         Step::Pending(pending) => Some(pending),
         _ if missing > 0 => {
             let reason = "there is room, and the leader has yet to commit the placement".into();

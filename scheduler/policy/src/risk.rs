@@ -17,6 +17,10 @@ pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
             warnings.push(format!("losing zone {} would take it down", view.state.zone_of(first)));
         }
     }
+    let scaling = &deployment.version.settings.scaling;
+    if scaling.min == scaling.max && scaling.utilization != Default::default() {
+        warnings.push("scaling.utilization has no effect until scaling.max is above min".into());
+    }
     if live.iter().filter_map(|replica| view.usage(replica)).any(|usage| usage.gpu_from_requests) {
         warnings.push(
             "its MIG partitions give no duty cycle, so GPU load is the share of time with a \

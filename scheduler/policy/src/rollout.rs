@@ -2,7 +2,8 @@
 
 use berth_model::command::Change;
 use berth_model::ids::Key;
-use berth_model::state::{Deployment, Replica, Stage};
+use berth_model::report::Condition;
+use berth_model::state::{Deployment, HostMode, Replica, Stage};
 
 use crate::placement::{self, Placement};
 use crate::{Pending, View};
@@ -13,17 +14,19 @@ pub enum Step {
     Nothing,
 }
 
-/// Outdated replicas go one at a time, each after its replacement is ready.
+/// Replicas that have an earlier spec, or are on a draining host, go one at a time, each after its replacement is ready.
 pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Step {
     let live: Vec<_> = view.live(deployment).collect();
-    let (current, outdated): (Vec<&Replica>, Vec<&Replica>) =
-        live.iter().partition(|replica| replica.template == deployment.version.template);
+    let (current, outdated): (Vec<&Replica>, Vec<&Replica>) = live.iter().partition(|replica| {
+        replica.template == deployment.version.template
+            && view.state.hosts[&replica.host].mode != HostMode::Draining
+    });
     let spread = deployment.version.settings.spread;
     let stop = |replica: &Replica, reason: &str| {
         Step::Change(Change::Stop { replica: replica.id.clone(), reason: reason.into() })
     };
     if let Some(replica) = outdated.iter().find(|replica| replica.stage == Stage::Starting) {
-        return stop(replica, "its spec was superseded before it was ready");
+        return stop(replica, "superseded before it was ready");
     }
 
     let desired = deployment.desired as usize;
@@ -33,13 +36,13 @@ pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> S
         let (candidates, reason) = if outdated.is_empty() || warming.len() > 1 {
             (&current, "more replicas than are needed")
         } else {
-            (&outdated, "replaced by a replica with the current spec")
+            (&outdated, "its replacement is ready")
         };
         let victim = placement::victim(view, spread, candidates, &live);
         return victim.map_or(Step::Nothing, |victim| stop(victim, reason));
     }
 
-    let none_draining = live.len() == deployment.replicas.len();
+    let none_draining = live.len() == view.present(deployment).count();
     let replacing =
         live.len() == desired && !outdated.is_empty() && warming.is_empty() && none_draining;
     if live.len() >= desired && !replacing {
@@ -52,6 +55,12 @@ pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> S
             let replica = view.state.next_replica_id(key);
             Step::Change(Change::Place { replica, host, booking, reason })
         }
+        Err(_)
+            if none_draining
+                && let Some(idle) = outdated.iter().find(|it| serves_nothing(view, it)) =>
+        {
+            stop(idle, "it serves nothing, and its replacement needs the room")
+        }
         Err(reason) if replacing => Step::Pending(Pending {
             count: 1,
             reason: format!(
@@ -61,4 +70,10 @@ pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> S
         }),
         Err(reason) => Step::Pending(Pending { count: (desired - live.len()) as u32, reason }),
     }
+}
+
+fn serves_nothing(view: View, replica: &Replica) -> bool {
+    use Condition::{BackingOff, Broken, Unhealthy};
+    view.report(replica)
+        .is_some_and(|it| matches!(it.life.condition, Unhealthy | BackingOff | Broken))
 }

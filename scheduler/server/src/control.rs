@@ -6,7 +6,7 @@ use berth_model::command::Command;
 use berth_model::ids::{Key, NodeId};
 use berth_model::report::HostReport;
 use berth_model::state::Touched;
-use berth_policy::View;
+use berth_policy::{LossWatch, View};
 
 /// Lives for one term of leadership.
 pub struct ControlLoop {
@@ -16,6 +16,8 @@ pub struct ControlLoop {
     due: BTreeSet<Key>,
     pending: BTreeSet<Key>,
     unrecorded: BTreeSet<NodeId>,
+    losses: LossWatch,
+    unmarked: Vec<(NodeId, bool)>,
 }
 
 impl ControlLoop {
@@ -25,6 +27,8 @@ impl ControlLoop {
             awaited_index: 0,
             due: view.state.deployments.keys().cloned().collect(),
             pending: BTreeSet::new(),
+            losses: LossWatch::new(view.now),
+            unmarked: Vec::new(),
             unrecorded: view.state.members.keys().copied().collect(),
         }
     }
@@ -62,9 +66,16 @@ impl ControlLoop {
         self.due.extend(deployments);
     }
 
+    pub fn review_losses(&mut self, view: View) {
+        self.unmarked = self.losses.review(view);
+    }
+
     pub fn next_command(&mut self, view: View) -> Option<Command> {
         if view.state.stamp.revision < self.awaited_index {
             return None;
+        }
+        if !self.unmarked.is_empty() {
+            return Some(Command::MarkLost(std::mem::take(&mut self.unmarked)));
         }
         let changed = std::mem::take(&mut self.unrecorded).into_iter().filter_map(|id| {
             let inventory = &view.host(id)?.inventory;

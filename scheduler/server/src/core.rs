@@ -26,6 +26,8 @@ pub enum Event {
     Synced(u64),
     Report(NodeId, Arc<HostReport>),
     Write(RequestId, Command),
+    /// Whether it should let another scheduler lead, because it is stopping or cannot write.
+    Retire(bool),
     /// Find out, within this time, whether the state is current.
     Confirm(RequestId, Duration),
 }
@@ -43,7 +45,7 @@ pub enum Effect {
 #[derive(Debug)]
 pub enum Publication {
     Everything,
-    Changes { hosts: BTreeSet<NodeId>, endpoints: BTreeSet<Key>, directory: bool },
+    Changes { hosts: BTreeSet<NodeId>, endpoints: BTreeSet<Key>, directory: bool, tokens: bool },
 }
 
 pub struct Core {
@@ -83,6 +85,7 @@ impl Core {
             Event::Synced(write) => self.consensus.synced(write),
             Event::Write(id, command) => self.consensus.write(id, command, now + WRITE_LIMIT),
             Event::Confirm(id, limit) => self.consensus.confirm(id, now + limit),
+            Event::Retire(retiring) => self.consensus.retiring = retiring,
             Event::Report(host, report) => {
                 if let Some(control) = &mut self.control {
                     let view = View { state: self.consensus.state(), seen: &self.seen, now };
@@ -141,7 +144,9 @@ impl Core {
     fn sample(&mut self, now: Timestamp) {
         let reported_stamp = std::mem::take(&mut self.reported_stamp);
         if let Some(control) = &mut self.control {
-            control.plan_again(self.seen.sample(self.consensus.state(), now));
+            let state = self.consensus.state();
+            control.plan_again(self.seen.sample(state, now));
+            control.review_losses(View { state, seen: &self.seen, now });
         } else if !trails_reports(self.view(now), reported_stamp) {
             self.seen.sample(self.consensus.state(), now);
         }
@@ -166,14 +171,18 @@ fn fires(next: &mut Timestamp, period: Duration, now: Timestamp) -> bool {
 }
 
 fn publication(advanced: consensus::Advanced) -> Option<Publication> {
-    if advanced.replaced {
+    if advanced.replaced || advanced.touched.everyone {
         return Some(Publication::Everything);
     }
     let touched = advanced.touched;
-    let any = touched.schedulers || !touched.hosts.is_empty() || !touched.endpoints.is_empty();
+    let any = touched.schedulers
+        || touched.tokens
+        || !touched.hosts.is_empty()
+        || !touched.endpoints.is_empty();
     any.then_some(Publication::Changes {
         hosts: touched.hosts,
         endpoints: touched.endpoints,
         directory: touched.schedulers,
+        tokens: touched.tokens,
     })
 }

@@ -12,10 +12,12 @@ mod core;
 mod enrolment;
 mod node;
 mod peers;
+pub mod recovery;
 mod service;
 mod sessions;
 mod status;
 mod store;
+mod subscribers;
 
 pub use crate::bootstrap::Founding;
 pub use crate::core::{Core, Effect, Event, Publication};

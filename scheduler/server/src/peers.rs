@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use berth_model::ids::{Address, NodeId};
 use berth_wire::codec;
-use berth_wire::protocol::Hello;
+use berth_wire::protocol::{Answer, Hello};
 use berth_wire::quic::{self, Dialer, Up};
 use protobuf::Message as _;
 use quinn::RecvStream;
@@ -39,22 +39,16 @@ struct Link {
 }
 
 impl Peers {
-    pub fn new(own: NodeId, dialer: Dialer, hello: Hello) -> Self {
-        Self {
-            own,
-            dialer: Arc::new(dialer),
-            hello,
-            links: BTreeMap::new(),
-            recorded: BTreeMap::new(),
-        }
+    pub fn new(own: NodeId, dialer: Arc<Dialer>, hello: Hello) -> Self {
+        Self { own, dialer, hello, links: BTreeMap::new(), recorded: BTreeMap::new() }
     }
 
     /// Acts only on changes, so that an old record does not undo what a peer has said itself.
-    pub fn follow<'a>(&mut self, schedulers: impl IntoIterator<Item = (&'a NodeId, &'a Address)>) {
+    pub fn follow(&mut self, schedulers: impl IntoIterator<Item = (NodeId, Address)>) {
         for (id, address) in schedulers {
-            if self.recorded.get(id) != Some(address) {
-                self.recorded.insert(*id, address.clone());
-                self.locate(*id, address);
+            if self.recorded.get(&id) != Some(&address) {
+                self.locate(id, &address);
+                self.recorded.insert(id, address);
             }
         }
     }
@@ -78,6 +72,10 @@ impl Peers {
         });
         self.links
             .insert(id, Link { address, outbox, connected, _task: AbortOnDropHandle::new(task) });
+    }
+
+    pub fn drop_removed(&mut self, is_removed: impl Fn(NodeId) -> bool) {
+        self.links.retain(|id, _| !is_removed(*id));
     }
 
     pub fn send(&self, message: Message) {
@@ -105,9 +103,11 @@ impl Sender {
     async fn deliver(&self, up: Up) -> Result<Infallible> {
         let mut queued = self.queued.lock().await;
         while queued.try_recv().is_ok() {}
-        let mut call = self.dialer.subscribe(&self.address, &self.hello).await?;
-        let answered = quic::peer(&call.connection).map(|peer| peer.id);
+        let connection = self.dialer.connect(&self.address).await?;
+        let answered = quic::peer(&connection).map(|peer| peer.id);
         ensure!(answered == Some(self.to), "another scheduler now has that address");
+        let (mut call, answer) = quic::greet(connection, &self.hello).await?;
+        ensure!(matches!(answer, Answer::Welcome), answer.trouble());
         up.mark();
         self.connected.store(true, Ordering::Relaxed);
         let ended = async {
@@ -126,6 +126,16 @@ impl Sender {
     }
 }
 
+/// Learns which scheduler is at an address that the operator gave.
+pub async fn find(node: Arc<Node>, dialer: Arc<Dialer>, address: Address) {
+    loop {
+        if let Some(peer) = dialer.connect(&address).await.ok().as_ref().and_then(quic::peer) {
+            return node.lock().peers.locate(peer.id, &address);
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+}
+
 /// Feeds the core what the scheduler `from` sends.
 pub async fn receive(node: &Node, from: NodeId, mut stream: RecvStream) -> Result<Infallible> {
     loop {
@@ -137,6 +147,7 @@ pub async fn receive(node: &Node, from: NodeId, mut stream: RecvStream) -> Resul
             raft::eraftpb::MessageType::MsgPropose | raft::eraftpb::MessageType::MsgReadIndex
         );
         ensure!(message.from == from.0 || relayed, "it spoke for another scheduler");
+        ensure!(!node.lock().is_removed(from), "it has been removed");
         node.feed(Event::Raft(message));
     }
 }

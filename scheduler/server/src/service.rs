@@ -5,25 +5,26 @@ use std::net::UdpSocket;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use berth_model::access::MemberRole;
-use berth_model::command::Command;
+use berth_model::command::{CLUSTER_VERSION, Command, SchedulerRecord};
 use berth_model::ids::{Address, HostName, Name, NodeId};
 use berth_model::state::State;
-use berth_wire::clock::steady_now;
+use berth_wire::clock::{steady_now, wall_now};
+use berth_wire::credentials::Credentials;
 use berth_wire::disk::{DataDir, Record};
 use berth_wire::enrol;
-use berth_wire::identity::Identity;
 use berth_wire::protocol::{Applicant, Hello, Purpose};
 use berth_wire::quic::{self, Dialer};
 
 use crate::bootstrap::{self, AdminToken, Founding};
 use crate::consensus::Options;
 use crate::node::Node;
-use crate::peers::Peers;
+use crate::peers::{self, Peers};
 use crate::{Core, Event, api, enrolment, sessions};
 
 const COMPACT_AFTER_BYTES: usize = 4 << 20;
+const HAND_OVER_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Config {
     pub founding: Founding,
@@ -32,6 +33,9 @@ pub struct Config {
     /// Where members and clients reach this scheduler.
     pub address: Address,
     pub public_names: Vec<HostName>,
+    /// Where other schedulers are now, if they have moved.
+    pub peers: Vec<Address>,
+    pub renew_after: Duration,
     /// One user on one machine: commands run in their spec file's folder, in any project.
     pub dev: bool,
 }
@@ -46,44 +50,64 @@ pub struct Scheduler {
 impl Scheduler {
     /// It makes no progress until [`Self::run`] is polled.
     pub async fn start(dir: &DataDir, socket: UdpSocket, config: Config) -> Result<Self> {
-        let Config { founding, name, name_was_chosen, address, public_names, dev } = config;
+        let Config {
+            founding,
+            name,
+            name_was_chosen,
+            address,
+            public_names,
+            peers: moved,
+            renew_after,
+            dev,
+        } = config;
         let (dir, role) = (dir.path(), MemberRole::Scheduler);
+        let record = SchedulerRecord { address, version: CLUSTER_VERSION };
         let applicant = Applicant {
             role,
             name,
             name_was_chosen,
             public_names: public_names.clone(),
-            address: Some(address.clone()),
+            scheduler: Some(record.clone()),
         };
-        let (mut identity, store, stored) =
-            bootstrap::open(dir, founding, applicant, &address).await?;
-        if identity.membership.certificates.public_names != public_names {
-            let authority = enrolment::authority(&identity, &stored.image.state)
-                .context("cannot change the names in the certificate before catching up")?;
-            identity.membership.certificates =
-                authority.issue(role, &identity.keys.public()?, &public_names)?;
-            identity.save(dir)?;
-        }
+        let (identity, store, stored) = bootstrap::open(dir, founding, applicant, &record).await?;
+        let (epoch, keys) = (
+            stored.image.state.stamp.epoch.max(identity.membership.epoch),
+            identity.keys.public()?,
+        );
+        let credentials = Credentials::new(dir, identity, public_names, renew_after)?;
 
-        let epoch = stored.image.state.stamp.epoch.max(identity.membership.epoch);
-        let dialer = Dialer::new(identity.ca(), Some(identity.credential()))?;
-        let hello = Hello { epoch, purpose: Purpose::Raft(address.clone()) };
-        let mut peers = Peers::new(identity.id(), dialer, hello);
-        peers.follow(&enrol::saved_directory(dir)?.schedulers);
+        let dialer = Arc::new(Dialer::new(&credentials.ca, Some(credentials.certificate.clone()))?);
+        let hello = Hello { epoch, purpose: Purpose::Raft(record.clone()) };
+        let mut peers = Peers::new(credentials.id, dialer.clone(), hello);
+        peers.follow(enrol::saved_directory(dir)?.schedulers);
         let options = Options {
             seed: fastrand::u64(..),
             compact_after_bytes: COMPACT_AFTER_BYTES,
             logger: slog::Logger::root(tracing_slog::TracingSlogDrain, slog::o!()),
         };
-        let core = Core::new(identity.id(), stored, options, steady_now())?;
-        let endpoint = quic::serve(socket, &identity)?;
+        let core = Core::new(credentials.id, stored, options, steady_now())?;
         let (disk, writes) = mpsc::channel();
-        let node = Node::new(identity, address, core, peers, disk)?;
+        let node = Node::new(credentials.clone(), record, core, peers, disk)?;
+        // With every scheduler's certificate expired, none could ask another.
+        if credentials.due_in(wall_now()).is_zero()
+            && let Ok(authority) = enrolment::authority(&node)
+        {
+            credentials.install(authority.issue(
+                role,
+                &keys,
+                credentials.names(),
+                wall_now(),
+            )?)?;
+        }
+
         let writer = node.clone();
-        std::thread::Builder::new().name("raft log".into()).spawn(move || {
-            store.commit_all(&writes, |number| writer.feed(Event::Synced(number)))
-        })?;
+        let write_log = move || store.commit_all(&writes, |outcome| writer.hear_from_disk(outcome));
+        std::thread::Builder::new().name("raft log".into()).spawn(write_log)?;
+        let endpoint = quic::serve(socket, &credentials)?;
         tokio::spawn(sessions::accept_all(node.clone(), endpoint.clone()));
+        for address in moved {
+            tokio::spawn(peers::find(node.clone(), dialer.clone(), address));
+        }
         let admin_token = AdminToken::load(dir)?.map(|token| token.0);
         Ok(Self { node, endpoint, dev, admin_token })
     }
@@ -94,16 +118,16 @@ impl Scheduler {
         async move {
             tokio::select! {
                 ended = node.run() => ended,
-                never = keep_address_recorded(&node) => never,
+                never = node.keep_own_record() => never,
             }
         }
     }
 
-    pub fn identity(&self) -> &Identity {
-        &self.node.identity
+    pub fn credentials(&self) -> &Arc<Credentials> {
+        &self.node.credentials
     }
 
-    /// Only the scheduler that founded the cluster has it.
+    /// Only the scheduler that founded or restored the cluster has it.
     pub fn admin_token(&self) -> Option<&str> {
         self.admin_token.as_deref()
     }
@@ -113,7 +137,9 @@ impl Scheduler {
     }
 
     pub async fn join_token(&self, role: MemberRole) -> Result<String> {
-        Ok(enrolment::create_join_token(&self.node, role, Duration::from_secs(600), 1).await?)
+        let (command, token) = enrolment::join_token(&self.node, role, Duration::from_secs(600), 1);
+        self.node.write(command).await?;
+        Ok(token)
     }
 
     /// The other schedulers' addresses, once they differ from `known`.
@@ -123,7 +149,10 @@ impl Scheduler {
     }
 
     pub async fn remove_host(&self, host: NodeId) -> Result<()> {
-        self.node.write(Command::RemoveHost(host)).await?;
+        self.node.confirm(Duration::from_secs(5)).await;
+        if self.node.state().members.contains_key(&host) {
+            self.node.write(Command::RemoveMember(host)).await?;
+        }
         Ok(())
     }
 
@@ -131,20 +160,15 @@ impl Scheduler {
         self.node.state_where(|state| state.hosts.contains_key(&host)).await;
     }
 
+    /// Lets another scheduler lead, so that stopping this one costs no election timeout.
+    pub async fn hand_over(&self) {
+        self.node.feed(Event::Retire(true));
+        let _ = tokio::time::timeout(HAND_OVER_LIMIT, self.node.until_another_leads()).await;
+    }
+
     /// Tells its callers that it is going, so that they need not wait for a timeout.
     pub async fn close(&self) {
         self.endpoint.close(0u32.into(), b"it is stopping");
         let _ = tokio::time::timeout(Duration::from_millis(100), self.endpoint.wait_idle()).await;
-    }
-}
-
-async fn keep_address_recorded(node: &Node) -> ! {
-    let (id, address) = (node.identity.id(), &node.address);
-    loop {
-        node.state_where(|state| state.schedulers.get(&id).is_some_and(|known| known != address))
-            .await;
-        if let Err(error) = node.write(Command::SetSchedulerAddress(id, address.clone())).await {
-            tracing::warn!("cannot record this scheduler's new address yet: {error}");
-        }
     }
 }

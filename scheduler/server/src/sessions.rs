@@ -1,214 +1,224 @@
-//! The cluster port: who may connect for what, and what agents and gateways are sent.
+//! The cluster port: who may connect, and for what.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
-use berth_model::assignment::Assignments;
-use berth_model::ids::NodeId;
-use berth_model::limits::SUSPECT_AFTER;
-use berth_model::report::GatewayReport;
-use berth_model::state::State;
-use berth_model::units::Timestamp;
+use berth_model::command::Command;
+use berth_model::limits::REPORT_INTERVAL;
+use berth_model::state::Member;
 use berth_wire::clock::steady_now;
-use berth_wire::protocol::{Answer, Down, Hello, Purpose};
+use berth_wire::identity::Peer;
+use berth_wire::protocol::{Answer, Hello, Purpose, Subscription};
+use berth_wire::quic::Call;
 use berth_wire::{codec, quic};
-use quinn::{Connection, Endpoint, Incoming, RecvStream, SendStream};
-use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
+use quinn::{Connection, Endpoint, Incoming};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::node::Node;
-use crate::{Event, Publication, enrolment, peers};
+use crate::subscribers::Wants;
+use crate::{Event, enrolment, peers};
 
-/// A subscriber that falls this far behind is cut off, and gets everything when it reconnects.
-const QUEUED_FRAMES: usize = 256;
-
-type Frame = Arc<[u8]>;
-
-#[derive(Default)]
-pub struct Subscribers {
-    agents: BTreeMap<NodeId, Subscriber>,
-    gateways: BTreeMap<NodeId, Subscriber>,
-    gateways_heard: BTreeMap<NodeId, Timestamp>,
-}
-
-struct Subscriber {
-    connection: Connection,
-    outbox: mpsc::Sender<Frame>,
-}
-
-impl Subscriber {
-    fn send(&self, frame: &Frame) {
-        if self.outbox.try_send(frame.clone()).is_err() {
-            self.connection.close(0u32.into(), b"too far behind");
-        }
-    }
-
-    fn send_assignments(&self, state: &State, host: NodeId) {
-        if let Some(assignments) = state.assignments(host) {
-            self.send(&codec::frame(&Down::Update(assignments)).into());
-        }
-    }
-}
-
-fn directory_frame(state: &State) -> Frame {
-    codec::frame(&Down::<Assignments>::Directory(state.directory())).into()
-}
-
-impl Subscribers {
-    pub fn agent(&self, id: NodeId) -> Option<Connection> {
-        self.agents.get(&id).map(|agent| agent.connection.clone())
-    }
-
-    pub fn hears_gateway(&self, id: NodeId, now: Timestamp) -> bool {
-        self.gateways_heard.get(&id).is_some_and(|heard| now.since(*heard) < SUSPECT_AFTER)
-    }
-
-    pub fn publish(&self, state: &State, what: &Publication) {
-        let (routes, directory) = match what {
-            Publication::Everything => {
-                self.agents.iter().for_each(|(id, agent)| agent.send_assignments(state, *id));
-                (Some(state.all_routes()), true)
-            }
-            Publication::Changes { hosts, endpoints, directory } => {
-                for (id, agent) in hosts.iter().filter_map(|id| self.agents.get_key_value(id)) {
-                    agent.send_assignments(state, *id);
-                }
-                ((!endpoints.is_empty()).then(|| state.routes(endpoints)), *directory)
-            }
-        };
-        if let Some(routes) = routes {
-            let frame = codec::frame(&Down::Update(routes)).into();
-            self.gateways.values().for_each(|gateway| gateway.send(&frame));
-        }
-        if directory {
-            let frame = directory_frame(state);
-            self.agents
-                .values()
-                .chain(self.gateways.values())
-                .for_each(|member| member.send(&frame));
-        }
-    }
-}
+/// Bounds the memory that callers can take before they have shown who they are.
+const MAX_STRANGERS: usize = 256;
+/// Long enough for a member that is alive to report.
+const RIVAL_LIMIT: Duration = REPORT_INTERVAL.saturating_mul(2);
 
 pub async fn accept_all(node: Arc<Node>, endpoint: Endpoint) {
+    let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
     while let Some(incoming) = endpoint.accept().await {
+        // Under pressure, a caller must first show that it receives at its address.
+        if strangers.available_permits() < MAX_STRANGERS / 2 && incoming.may_retry() {
+            let _ = incoming.retry();
+            continue;
+        }
+        let Ok(stranger) = strangers.clone().try_acquire_owned() else { continue };
         let (node, from) = (node.clone(), incoming.remote_address());
         tokio::spawn(async move {
-            if let Err(error) = attend(&node, incoming).await {
-                tracing::debug!("the connection from {from} ended: {error:#}");
+            match attend(&node, incoming, stranger).await {
+                Err(error) if is_misbehaviour(&error) => {
+                    tracing::warn!("refused {from}: {error:#}")
+                }
+                Err(error) => tracing::debug!("the connection from {from} ended: {error:#}"),
+                Ok(()) => {}
             }
         });
     }
 }
 
-async fn attend(node: &Node, incoming: Incoming) -> Result<()> {
-    let greeting = async {
+/// As opposed to a connection that was simply lost.
+fn is_misbehaviour(error: &anyhow::Error) -> bool {
+    use quinn::ConnectionError::TransportError;
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(codec::Error::Io(_)), _) => false,
+        (_, Some(lost)) => matches!(lost, TransportError(_)),
+        _ => !error.is::<quinn::WriteError>(),
+    }
+}
+
+async fn attend(
+    node: &Arc<Node>,
+    incoming: Incoming,
+    stranger: OwnedSemaphorePermit,
+) -> Result<()> {
+    let opening = async {
         let connection = incoming.await?;
-        let (send, mut receive) = connection.accept_bi().await?;
-        let hello: Hello = codec::read(&mut receive, codec::SMALL_FRAME).await?;
-        anyhow::Ok((connection, send, receive, hello))
+        let (send, receive) = connection.accept_bi().await?;
+        anyhow::Ok(Call { connection, send, receive })
     };
-    let (connection, mut send, receive, Hello { epoch, purpose }) =
-        tokio::time::timeout(quic::HELLO_LIMIT, greeting).await.context("it said nothing")??;
-    let (peer, own_epoch) = (quic::peer(&connection), node.epoch());
-    let answer = match (purpose, peer.map(|peer| (peer.role, peer.id))) {
+    let call =
+        tokio::time::timeout(quic::HELLO_LIMIT, opening).await.context("it said nothing")??;
+    let connection = call.connection.clone();
+    let _stranger = quic::peer(&connection).is_none().then_some(stranger);
+    let ended = converse(node, call).await;
+    if let Err(error) = &ended {
+        connection.close(0u32.into(), format!("{error:#}").as_bytes());
+    }
+    ended
+}
+
+async fn converse(node: &Arc<Node>, mut call: Call) -> Result<()> {
+    let hello =
+        tokio::time::timeout(quic::HELLO_LIMIT, codec::read(&mut call.receive, codec::SMALL_FRAME));
+    let Hello { epoch, purpose } = hello.await.context("its greeting never ended")??;
+    let (peer, own_epoch) = (quic::peer(&call.connection), node.epoch());
+    let answer = match (purpose, peer.map(|peer| (peer.role, peer))) {
         _ if epoch > own_epoch => Answer::Unavailable(format!(
             "this scheduler is in epoch {own_epoch}, and the cluster has moved to {epoch}"
         )),
+        (_, Some((_, peer))) if node.lock().is_removed(peer.id) => Answer::Removed,
         (Purpose::Join(request), _) => enrolment::join(node, request).await,
-        (Purpose::Renew { keys, public_names }, Some((role, id))) if keys.node_id() == id => {
-            enrolment::renew(node, role, &keys, &public_names)
+        (Purpose::Renew { keys, public_names, signature }, _)
+            if keys.signed(&quic::fingerprint(&call.connection)?, &signature) =>
+        {
+            enrolment::renew(node, &keys, &public_names)
         }
-        (Purpose::Raft(address), Some((MemberRole::Scheduler, id))) if epoch == own_epoch => {
-            codec::write(&mut send, &Answer::Welcome).await?;
-            node.lock().peers.locate(id, &address);
-            match peers::receive(node, id, receive).await? {}
+        (Purpose::Raft(record), Some((MemberRole::Scheduler, peer))) if epoch == own_epoch => {
+            codec::write(&mut call.send, &Answer::Welcome).await?;
+            node.lock().peers.locate(peer.id, &record.address);
+            tokio::select! {
+                ended = peers::receive(node, peer.id, call.receive) => match ended? {},
+                // It may reach only this scheduler, and so be unable to record itself.
+                never = node.record_scheduler(peer.id, record) => never,
+            }
         }
-        (Purpose::Assignments, Some((MemberRole::Agent, id))) => {
-            match serve_agent(node, id, connection, send, receive).await? {}
+        (Purpose::Assignments(subscription), Some((MemberRole::Agent, peer))) => {
+            subscribe(node, peer, Wants::Assignments, subscription, &mut call).await?
         }
-        (Purpose::Routes, Some((MemberRole::Gateway | MemberRole::Scheduler, id))) => {
-            match serve_gateway(node, id, connection, send, receive).await? {}
-        }
+        (
+            Purpose::Routes(subscription),
+            Some((MemberRole::Gateway | MemberRole::Scheduler, peer)),
+        ) => subscribe(node, peer, Wants::Routes, subscription, &mut call).await?,
         _ => Answer::Refused("the caller's certificate does not allow that".into()),
     };
     if let Answer::Refused(why) = &answer {
-        tracing::warn!("refused {}: {why}", connection.remote_address());
+        tracing::warn!("refused {}: {why}", call.connection.remote_address());
     }
-    codec::write(&mut send, &answer).await?;
-    send.finish()?;
+    codec::write(&mut call.send, &answer).await?;
+    call.send.finish()?;
     // Closing first could discard the answer.
-    let _ = tokio::time::timeout(quic::HELLO_LIMIT, connection.closed()).await;
+    let _ = tokio::time::timeout(quic::HELLO_LIMIT, call.connection.closed()).await;
     Ok(())
 }
 
-/// The certificate names the host, so an agent can report only for itself.
-async fn serve_agent(
+/// Returns an answer only if it refuses.
+async fn subscribe(
     node: &Node,
-    id: NodeId,
-    connection: Connection,
-    send: SendStream,
-    receive: RecvStream,
-) -> Result<Infallible> {
-    let introduce = |agent: &Subscriber, state: &State| agent.send_assignments(state, id);
-    let frames = subscribe(node, id, connection, |all| &mut all.agents, introduce);
-    exchange(frames, send, receive, |report| node.feed(Event::Report(id, report))).await
-}
-
-async fn serve_gateway(
-    node: &Node,
-    id: NodeId,
-    connection: Connection,
-    send: SendStream,
-    receive: RecvStream,
-) -> Result<Infallible> {
-    let introduce = |gateway: &Subscriber, state: &State| {
-        gateway.send(&codec::frame(&Down::Update(state.all_routes())).into());
-    };
-    let frames = subscribe(node, id, connection, |all| &mut all.gateways, introduce);
-    let hear =
-        |_: GatewayReport| _ = node.lock().subscribers.gateways_heard.insert(id, steady_now());
-    exchange(frames, send, receive, hear).await
-}
-
-/// Under one lock, so that no change falls between the introduction and the first update.
-fn subscribe(
-    node: &Node,
-    id: NodeId,
-    connection: Connection,
-    group: fn(&mut Subscribers) -> &mut BTreeMap<NodeId, Subscriber>,
-    introduce: impl FnOnce(&Subscriber, &State),
-) -> mpsc::Receiver<Frame> {
-    let (outbox, frames) = mpsc::channel(QUEUED_FRAMES);
-    let subscriber = Subscriber { connection, outbox };
-    let inner = &mut *node.lock();
-    let state = inner.core.consensus().state();
-    subscriber.send(&codec::frame(&Answer::Welcome).into());
-    subscriber.send(&directory_frame(state));
-    introduce(&subscriber, state);
-    if let Some(earlier) = group(&mut inner.subscribers).insert(id, subscriber) {
-        earlier.connection.close(0u32.into(), b"another connection has the same identity");
+    peer: Peer,
+    wants: Wants,
+    Subscription { name, instance }: Subscription,
+    call: &mut Call,
+) -> Result<Answer> {
+    if let Some(rival) = living_rival(node, peer, instance, &call.connection).await {
+        node.lock().subscribers.note_clone(
+            peer.id,
+            call.connection.remote_address().ip(),
+            steady_now(),
+        );
+        return Ok(Answer::Refused(format!(
+            "{} {name} is already running at {rival}, so this data directory is a copy; empty it and join again",
+            peer.role
+        )));
     }
-    frames
+    let readmitting = async {
+        let is_forgotten =
+            || !node.state().members.contains_key(&peer.id) && peer.role != MemberRole::Scheduler;
+        while is_forgotten() {
+            if node.confirm(REPORT_INTERVAL).await && is_forgotten() {
+                let member = Member { role: peer.role, name: name.clone(), joined_with: None };
+                let _ = node.write(Command::Readmit(peer.id, member)).await;
+                tokio::time::sleep(REPORT_INTERVAL).await;
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = exchange(node, peer, wants, instance, call) => match ended? {},
+        never = readmitting => never,
+    }
 }
 
-async fn exchange<R: DeserializeOwned>(
-    mut frames: mpsc::Receiver<Frame>,
-    mut send: SendStream,
-    mut receive: RecvStream,
-    hear: impl Fn(R),
+/// Another process with this identity that goes on reporting. A restart or a reboot leaves only a
+/// connection that has gone quiet.
+async fn living_rival(
+    node: &Node,
+    peer: Peer,
+    instance: [u8; 32],
+    connection: &Connection,
+) -> Option<std::net::IpAddr> {
+    let rival = || {
+        let inner = node.lock();
+        let other = inner
+            .subscribers
+            .get(peer.id)
+            .filter(|other| other.connection.close_reason().is_none())?;
+        let ip = other.connection.remote_address().ip();
+        let is_same = other.instance == instance && ip == connection.remote_address().ip();
+        (!is_same).then_some((other.reports, ip))
+    };
+    let (reports_before, _) = rival()?;
+    tokio::time::sleep(RIVAL_LIMIT).await;
+    rival().filter(|(reports, _)| *reports != reports_before).map(|(_, ip)| ip)
+}
+
+/// The certificate names the member, so it can report only for itself.
+async fn exchange(
+    node: &Node,
+    Peer { id, .. }: Peer,
+    wants: Wants,
+    instance: [u8; 32],
+    call: &mut Call,
 ) -> Result<Infallible> {
+    let mut frames = {
+        let inner = &mut *node.lock();
+        inner.subscribers.add(
+            inner.core.consensus().state(),
+            id,
+            wants,
+            call.connection.clone(),
+            instance,
+        )
+    };
     let sending = async {
-        loop {
-            send.write_all(&frames.recv().await.context("it connected again")?).await?;
+        while let Some(frame) = frames.recv().await {
+            call.send.write_all(&frame).await?;
         }
+        Err(call.connection.closed().await.into())
     };
     let hearing = async {
         loop {
-            hear(codec::read(&mut receive, codec::REPORT_FRAME).await?);
+            if wants == Wants::Assignments {
+                node.feed(Event::Report(
+                    id,
+                    codec::read(&mut call.receive, codec::REPORT_FRAME).await?,
+                ));
+            } else {
+                let report = codec::read(&mut call.receive, codec::REPORT_FRAME).await?;
+                node.lock().subscribers.hear_gateway(id, report, steady_now());
+            }
+            node.lock().subscribers.count_report(id);
         }
     };
     tokio::select! {

@@ -1,25 +1,36 @@
 //! Builds the native API's view of hosts and deployments.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_model::api::{
     DeploymentState, DeploymentStatus, DeviceStatus, GpuStatus, HostStatus, PartitionStatus,
     Presence, ReplicaState, ReplicaStatus, ResizeStatus,
 };
 use berth_model::hardware::DeviceId;
-use berth_model::ids::{Key, NodeId};
-use berth_model::report::{Condition, ReplicaUse};
-use berth_model::state::{Deployment, Host, Phase, Replica};
+use berth_model::ids::{Address, Key, NodeId, ReplicaId};
+use berth_model::report::{Condition, GatewayReport, ReplicaUse};
+use berth_model::state::{Deployment, Host, Phase, Replica, Stage};
 use berth_model::units::{Load, Memory};
 use berth_policy::View;
+
+pub type GatewayReports = BTreeMap<NodeId, Arc<GatewayReport>>;
 
 pub fn presence(heard: bool) -> Presence {
     if heard { Presence::Ready } else { Presence::Suspect }
 }
 
-pub fn host(view: View, id: NodeId, host: &Host) -> HostStatus {
+pub fn host(
+    view: View,
+    id: NodeId,
+    host: &Host,
+    may_see: impl Fn(&ReplicaId) -> bool,
+) -> HostStatus {
+    let reported = view.host(id).into_iter().flat_map(|report| report.replicas.keys());
+    let unknown =
+        reported.filter(|id| view.state.is_paused() && !host.replicas.contains(*id) && may_see(id));
     let (inventory, usage) = (&host.inventory, view.host(id).map(|report| &report.usage));
-    let holders: BTreeMap<_, _> = (host.replicas.iter())
+    let holders: BTreeMap<_, _> = (host.replicas.iter().filter(|id| may_see(id)))
         .flat_map(|id| {
             view.state.replicas[id].booking.devices.iter().map(move |device| (device, id))
         })
@@ -51,7 +62,10 @@ pub fn host(view: View, id: NodeId, host: &Host) -> HostStatus {
     HostStatus {
         name: host.name.clone(),
         zone: inventory.zone.clone(),
-        state: presence(usage.is_some()),
+        state: if host.lost { Presence::Lost } else { presence(usage.is_some()) },
+        mode: host.mode,
+        replicas: host.replicas.len() as u32,
+        unknown_replicas: unknown.cloned().collect(),
         address: inventory.address.to_string(),
         simulated: inventory.simulated,
         cpu_percent: usage.and_then(|usage| usage.cpu).map(Load::as_percent),
@@ -65,7 +79,12 @@ pub fn host(view: View, id: NodeId, host: &Host) -> HostStatus {
     }
 }
 
-pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> DeploymentStatus {
+pub fn deployment<'a>(
+    view: View<'a>,
+    gateways: &GatewayReports,
+    key: &Key,
+    deployment: &'a Deployment,
+) -> DeploymentStatus {
     let (state, failure) = match &deployment.phase {
         Phase::Deploying { .. } => (DeploymentState::Deploying, None),
         Phase::Deployed => (DeploymentState::Deployed, None),
@@ -104,18 +123,34 @@ pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> 
         failure,
         warnings: explanation.warnings,
         resizes: resizes.collect(),
-        replicas: replicas.into_iter().map(|each| replica(view, deployment, each)).collect(),
+        replicas: replicas
+            .into_iter()
+            .map(|each| replica(view, gateways, deployment, each))
+            .collect(),
     }
 }
 
-fn replica(view: View, deployment: &Deployment, replica: &Replica) -> ReplicaStatus {
+fn replica(
+    view: View,
+    gateways: &GatewayReports,
+    deployment: &Deployment,
+    replica: &Replica,
+) -> ReplicaStatus {
     let (life, usage) = (view.report(replica).map(|report| &report.life), view.usage(replica));
+    let host = &view.state.hosts[&replica.host];
+    let unreachable = gateways.iter().find_map(|(id, report)| {
+        let (trouble, gateway) =
+            (report.unreachable.get(&replica.id)?, view.state.members.get(id)?);
+        Some(format!("{} {} cannot reach it at {trouble}", gateway.role, gateway.name))
+    });
     let host_is_silent = view.host(replica.host).is_none();
     let condition = life.map(|life| &life.condition);
     let state = match condition {
+        _ if host.lost => ReplicaState::Lost,
         _ if replica.is_stopping() => ReplicaState::Stopping,
         _ if host_is_silent => ReplicaState::Unknown,
         _ if usage.is_some() => ReplicaState::Ready,
+        None if replica.stage != Stage::Starting => ReplicaState::Unknown,
         Some(Condition::Draining) => ReplicaState::Stopping,
         Some(Condition::Unhealthy) => ReplicaState::Unhealthy,
         Some(Condition::BackingOff | Condition::Broken) => ReplicaState::Crashed,
@@ -126,15 +161,23 @@ fn replica(view: View, deployment: &Deployment, replica: &Replica) -> ReplicaSta
     let problem = match condition {
         _ if host_is_silent => Some("its host is not reporting".into()),
         Some(Condition::Waiting(shortage)) => Some(format!("waiting, because {shortage}")),
-        _ => life.and_then(|life| Some(life.last_failure.as_ref()?.message.clone())),
+        _ => {
+            life.and_then(|life| Some(life.last_failure.as_ref()?.message.clone())).or(unreachable)
+        }
     };
     ReplicaStatus {
         id: replica.id.clone(),
         state,
-        host: view.state.hosts[&replica.host].name.clone(),
+        host: host.name.clone(),
         zone: view.state.zone_of(replica).clone(),
         devices: replica.booking.devices.clone(),
         pid: life.and_then(|life| life.pid),
+        address: match replica.stage {
+            Stage::Routed { port } => {
+                Some(Address { host: host.inventory.address.clone(), port }.to_string())
+            }
+            _ => None,
+        },
         outdated: replica.template != deployment.version.template,
         age_seconds: view.now.since(replica.created).as_secs(),
         restarts: life.map_or(0, |life| life.restarts),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use berth_wire::disk;
 use protobuf::Message;
 use raft::eraftpb::Entry;
-use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use crate::consensus::{FORMAT, Stored, Write};
 
@@ -32,8 +32,11 @@ impl Store {
         let open = || {
             disk::private_file().open(&path)?;
             // It is read only at start, so a large cache would be wasted.
-            let database = Database::builder().set_cache_size(1 << 20).create(&path)?;
-            let transaction = database.begin_write()?;
+            let database = Database::builder()
+                .set_cache_size(1 << 20)
+                .set_check_integrity_on_open(true)
+                .create(&path)?;
+            let transaction = begin_write(&database)?;
             drop((transaction.open_table(ENTRIES)?, transaction.open_table(META)?));
             transaction.commit()?;
             anyhow::Ok(database)
@@ -66,9 +69,9 @@ impl Store {
         load().with_context(|| format!("cannot read {}", self.path.display()))
     }
 
-    /// One transaction, and one sync, for all of them.
+    /// One transaction for all of them.
     pub fn commit(&self, writes: &[Write]) -> Result<()> {
-        let transaction = self.database.begin_write()?;
+        let transaction = begin_write(&self.database)?;
         {
             let (mut entries, mut meta) =
                 (transaction.open_table(ENTRIES)?, transaction.open_table(META)?);
@@ -91,16 +94,22 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    /// Blocks, committing what arrives and passing on the number of each batch's last write. What
-    /// arrives during one sync shares the next.
-    pub fn commit_all(mut self, writes: &mpsc::Receiver<Write>, synced: impl Fn(u64)) {
+    /// Blocks, committing what arrives and passing on the number of each batch's last write, or
+    /// why it is not written yet. What arrives during one sync shares the next.
+    pub fn commit_all(
+        mut self,
+        writes: &mpsc::Receiver<Write>,
+        outcome: impl Fn(Result<u64, String>),
+    ) {
         while let Ok(first) = writes.recv() {
             let batch: Vec<_> = std::iter::once(first).chain(writes.try_iter()).collect();
             while let Err(error) = self.commit(&batch) {
-                tracing::error!("cannot write {}: {error:#}; trying again", self.path.display());
+                let fault = format!("cannot write {}: {error:#}", self.path.display());
+                tracing::error!("{fault}; trying again");
+                outcome(Err(fault));
                 self = self.reopen();
             }
-            synced(batch[batch.len() - 1].number);
+            outcome(Ok(batch[batch.len() - 1].number));
         }
     }
 
@@ -112,10 +121,17 @@ impl Store {
             std::thread::sleep(Duration::from_secs(1));
             match Self::open(path.clone()) {
                 Ok(store) => return store,
-                Err(error) => tracing::error!("{error:#}; trying again"),
+                Err(error) => tracing::debug!("{error:#}"),
             }
         }
     }
+}
+
+/// With one phase, redb takes damage to the last commit for a torn write, and silently undoes it.
+fn begin_write(database: &Database) -> Result<WriteTransaction> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
 }
 
 #[cfg(test)]

@@ -86,7 +86,10 @@ fn plant_damage(env: &Env, state: &mut State) {
         state.serial += 1;
     }
     if env.has(Bug::RevivesTemplate) {
-        state.templates.insert(TemplateId(u64::MAX), Arc::new(StoredTemplate(Default::default())));
+        state.templates.insert(
+            TemplateId(u64::MAX),
+            Arc::new(StoredTemplate { template: Default::default(), secrets: Default::default() }),
+        );
     }
     if env.has(Bug::LosesLedgers) {
         for (id, _) in state.hosts.clone() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_model::access::{MemberRole, TokenHash};
-use berth_model::command::{Command, Join};
+use berth_model::command::{CLUSTER_VERSION, Command, Join, SchedulerRecord};
 use berth_model::ids::{Address, Name, NodeId};
 use berth_model::state::{JoinToken, State};
 use berth_scheduler::consensus::Stored;
@@ -25,15 +25,16 @@ pub struct Applicant {
 }
 
 pub fn founding_state() -> State {
-    State::founded(FOUNDER, name(FOUNDER), address(FOUNDER), TokenHash([0; 32]), b"sealed")
+    State::founded(FOUNDER, name(FOUNDER), record(FOUNDER), b"sealed")
 }
 
 fn name(id: NodeId) -> Name {
     parsed(format!("m{}", id.0))
 }
 
-fn address(id: NodeId) -> Address {
-    Address { host: parsed(name(id).as_str()), port: 7443 }
+fn record(id: NodeId) -> SchedulerRecord {
+    let address = Address { host: parsed(name(id).as_str()), port: 7443 };
+    SchedulerRecord { address, version: CLUSTER_VERSION }
 }
 
 impl World {
@@ -42,9 +43,16 @@ impl World {
         let id = self.env.add_machine();
         let token = TokenHash([id.0 as u8; 32]);
         let expires = clock::START + Duration::from_secs(86_400);
-        let address = (role == MemberRole::Scheduler).then(|| address(id));
+        let scheduler = (role == MemberRole::Scheduler).then(|| record(id));
         let steps = vec![
-            Command::Join(Join { token, id, role, name: name(id), name_was_chosen: true, address }),
+            Command::Join(Join {
+                token,
+                id,
+                role,
+                name: name(id),
+                name_was_chosen: true,
+                scheduler,
+            }),
             Command::CreateJoinToken(token, JoinToken { role, expires, uses_left: 1 }),
         ];
         self.applicants.insert(id, Applicant { role, steps, call: None });

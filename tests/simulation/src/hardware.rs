@@ -33,5 +33,6 @@ pub fn inventory(NodeId(host): NodeId, zone: &str) -> Inventory {
         memory: Memory::gib(16),
         gpus: gpus.collect(),
         simulated: true,
+        ports: 1000,
     }
 }

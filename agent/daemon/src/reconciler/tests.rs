@@ -26,9 +26,11 @@ fn booking(number: u64) -> Booking {
 }
 
 fn assignments(revision: u64, numbers: impl IntoIterator<Item = u64>) -> Assignments {
-    let assign = |number| (id(number), Assignment::new(booking(number), &Template::default()));
+    let assign = |number| {
+        (id(number), Assignment::new(booking(number), &Template::default(), Default::default()))
+    };
     let replicas = numbers.into_iter().map(assign).collect();
-    Assignments { stamp: Stamp { epoch: 1, revision }, replicas }
+    Assignments { stamp: Stamp { epoch: 1, revision }, replicas, barred: Default::default() }
 }
 
 fn inventory() -> Inventory {
@@ -41,6 +43,7 @@ fn inventory() -> Inventory {
         memory: Memory::gib(8),
         gpus: (0..GPUS).map(gpu).map(card).collect(),
         simulated: true,
+        ports: 1000,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Applying, Owner, Phase, Replica, Stage, State};
+use super::{Applying, HostMode, Owner, Phase, Replica, Stage, State};
 use crate::command::{Change, Decision, Rejection};
 use crate::hardware::Booking;
 use crate::ids::{Key, NodeId, ReplicaId};
@@ -28,10 +28,15 @@ impl State {
         let deployment = self.deployments.get(key).ok_or(Rejection::Outdated)?;
         let stage = |id| deployment.replicas.contains(id).then(|| self.replicas[id].stage);
         let still_holds = match &change {
+            Change::Scale { .. } | Change::Place { .. } | Change::Stop { .. } | Change::Fail(_)
+                if self.is_paused() =>
+            {
+                false
+            }
             Change::Scale { .. } => deployment.phase.wants_replicas(),
             Change::Place { replica, host, .. } => {
                 deployment.phase.wants_replicas()
-                    && self.hosts.contains_key(host)
+                    && self.hosts.get(host).is_some_and(|host| host.mode == HostMode::Open)
                     && !self.replicas.contains_key(replica)
             }
             Change::Route { replica, .. } | Change::Stop { replica, .. } => {
@@ -95,7 +100,11 @@ impl State {
     fn route(&mut self, key: &Key, id: &ReplicaId, port: u16, entry: &mut Applying) {
         Arc::make_mut(&mut self.replicas[id]).stage = Stage::Routed { port };
         self.touch_routes(key, entry);
-        // Replacing many slow starters one at a time is progress, not a timeout.
+        self.note_progress(key, entry);
+    }
+
+    /// Replacing many slow replicas one at a time is progress, not a timeout.
+    fn note_progress(&mut self, key: &Key, entry: &Applying) {
         if let Phase::Deploying { since, fallback: Some(_) } = &mut self.deployment_mut(key).phase {
             *since = entry.at;
         }
@@ -125,6 +134,7 @@ impl State {
         host.booked.remove(&replica.booking);
         host.replicas.remove(id);
         self.deployment_mut(key).replicas.remove(id);
+        self.note_progress(key, entry);
         self.forget_if_deleted(key);
         self.drop_unused_templates(key, std::iter::once(replica.template));
         entry.touched.room = true;
@@ -149,7 +159,7 @@ impl State {
         self.drop_unused_templates(key, templates);
     }
 
-    fn touch_assignments(&mut self, host: NodeId, entry: &mut Applying) {
+    pub(super) fn touch_assignments(&mut self, host: NodeId, entry: &mut Applying) {
         Arc::make_mut(&mut self.hosts[&host]).revision = entry.index;
         entry.touched.hosts.insert(host);
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Applying, Host, JoinToken, Member, State};
+use super::{Applying, Host, HostMode, JoinToken, Member, State};
 use crate::access::{MemberRole, TokenHash};
-use crate::command::{Join, Rejection};
+use crate::command::{Join, Rejection, SchedulerRecord};
 use crate::hardware::{Booking, Inventory};
 use crate::ids::{Name, NodeId};
 use crate::limits::{MAX_NAME_BYTES, MAX_SCHEDULERS};
@@ -25,6 +25,9 @@ impl State {
     /// The name that this member has or would get. Schedulers ask first, so that a stranger
     /// cannot make them write to the log.
     pub fn check_join(&self, join: &Join, now: Timestamp) -> Result<Name, Rejection> {
+        if self.removed.contains_key(&join.id) {
+            return Err(Rejection::Removed);
+        }
         // A member whose answer was lost asks again, with the token that it spent.
         if let Some(member) = self.members.get(&join.id) {
             let repeated = member.joined_with == Some(join.token) && member.role == join.role;
@@ -38,15 +41,16 @@ impl State {
         if join.role == MemberRole::Scheduler && self.schedulers.len() >= MAX_SCHEDULERS {
             return Err(Rejection::TooManySchedulers);
         }
-        if !self.members.values().any(|other| other.role == join.role && other.name == join.name) {
+        if join.scheduler.as_ref().is_some_and(|record| record.version < self.version) {
+            return Err(Rejection::SchedulerTooOld(self.version));
+        }
+        if self.member_named(join.role, &join.name).is_none() {
             return Ok(join.name.clone());
         }
         if join.name_was_chosen {
             return Err(Rejection::NameTaken(join.role, join.name.clone()));
         }
-        let stem = MAX_NAME_BYTES - 7;
-        let suffixed = format!("{:.stem$}-{:06x}", join.name, join.id.0 >> 40);
-        Ok(suffixed.parse().expect("a name with a plain suffix"))
+        Ok(suffixed(&join.name, join.id))
     }
 
     pub(super) fn join(&mut self, join: Join, entry: &mut Applying) -> Result<Name, Rejection> {
@@ -63,14 +67,60 @@ impl State {
             join.id,
             Member { role: join.role, name: name.clone(), joined_with: Some(join.token) },
         );
-        if let (MemberRole::Scheduler, Some(address)) = (join.role, join.address) {
-            self.schedulers.insert(join.id, address);
+        if let (MemberRole::Scheduler, Some(record)) = (join.role, join.scheduler) {
+            self.schedulers.insert(join.id, record);
             entry.touched.schedulers = true;
         }
         Ok(name)
     }
 
-    pub(super) fn remove_host(&mut self, id: NodeId, entry: &mut Applying) {
+    pub(super) fn readmit(&mut self, id: NodeId, mut member: Member) -> Result<(), Rejection> {
+        if self.removed.contains_key(&id) || member.role == MemberRole::Scheduler {
+            return Err(Rejection::Removed);
+        }
+        if !self.members.contains_key(&id) {
+            if self.member_named(member.role, &member.name).is_some() {
+                member.name = suffixed(&member.name, id);
+            }
+            self.members.insert(id, member);
+        }
+        Ok(())
+    }
+
+    pub fn member_named(&self, role: MemberRole, name: &Name) -> Option<NodeId> {
+        self.members.iter().find(|(_, it)| it.role == role && it.name == *name).map(|(id, _)| *id)
+    }
+
+    pub(super) fn record_scheduler(
+        &mut self,
+        id: NodeId,
+        record: SchedulerRecord,
+        entry: &mut Applying,
+    ) -> Result<(), Rejection> {
+        *self.schedulers.get_mut(&id).ok_or(Rejection::Outdated)? = record;
+        self.schedulers_changed(entry);
+        Ok(())
+    }
+
+    fn schedulers_changed(&mut self, entry: &mut Applying) {
+        let lowest = self.schedulers.values().map(|record| record.version).min();
+        self.version = self.version.max(lowest.unwrap_or(0));
+        entry.touched.schedulers = true;
+    }
+
+    pub(super) fn remove_member(
+        &mut self,
+        id: NodeId,
+        entry: &mut Applying,
+    ) -> Result<(), Rejection> {
+        let role = self.members.get(&id).ok_or(Rejection::Outdated)?.role;
+        if role == MemberRole::Scheduler {
+            if self.schedulers.len() == 1 {
+                return Err(Rejection::LastScheduler);
+            }
+            self.schedulers.remove(&id);
+            self.schedulers_changed(entry);
+        }
         for replica in self.hosts.get(&id).map(|host| host.replicas.clone()).unwrap_or_default() {
             let deployment = self.replicas[&replica].deployment().clone();
             self.touch_routes(&deployment, entry);
@@ -79,6 +129,15 @@ impl State {
         }
         self.hosts.remove(&id);
         self.members.remove(&id);
+        self.removed.insert(id, role);
+        entry.touched.schedulers |= role != MemberRole::Agent;
+        // Supervisors never admit an agent, so they need to hear only of the others.
+        if role != MemberRole::Agent {
+            for host in self.hosts.keys().copied().collect::<Vec<_>>() {
+                self.touch_assignments(host, entry);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn record_host(&mut self, id: NodeId, inventory: Inventory, entry: &mut Applying) {
@@ -88,6 +147,8 @@ impl State {
             let host = Host {
                 name: member.name.clone(),
                 inventory,
+                mode: HostMode::Open,
+                lost: false,
                 replicas: Default::default(),
                 booked: Booking::default(),
                 revision: entry.index,
@@ -102,4 +163,9 @@ impl State {
             self.touch_routes(self.replicas[replica].deployment(), entry);
         }
     }
+}
+
+fn suffixed(name: &Name, id: NodeId) -> Name {
+    let stem = MAX_NAME_BYTES - 7;
+    format!("{name:.stem$}-{:06x}", id.0 >> 40).parse().expect("a name with a plain suffix")
 }

@@ -3,21 +3,23 @@
 //! The maps are persistent, so a clone is cheap: the control loop tries its decisions on one, and
 //! API calls read from one.
 
+mod access;
 mod changes;
 mod members;
+mod operations;
 mod publish;
 mod specs;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
-use crate::access::{Grant, MemberRole, TokenHash};
-use crate::command::{Command, Outcome, Rejection};
+use crate::access::{Grant, MemberRole, Secret, TokenHash};
+use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
 use crate::hardware::{Booking, Inventory};
-use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
+use crate::ids::{Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
 use crate::report::Failure;
 use crate::spec::{Model, Settings, Template};
 use crate::units::Timestamp;
@@ -26,12 +28,21 @@ use crate::units::Timestamp;
 pub struct State {
     /// The cluster's epoch, and the index of the last entry applied.
     pub stamp: Stamp,
+    /// The lowest version among the schedulers. It never falls.
+    pub version: u32,
+    pub automation: Automation,
     /// Encrypted under the cluster key, which never enters the log.
     pub sealed_ca_key: Arc<[u8]>,
     pub members: OrdMap<NodeId, Member>,
-    pub schedulers: OrdMap<NodeId, Address>,
-    pub tokens: OrdMap<TokenHash, Grant>,
+    pub removed: OrdMap<NodeId, MemberRole>,
+    pub schedulers: OrdMap<NodeId, SchedulerRecord>,
+    pub tokens: OrdMap<TokenHash, Token>,
     pub join_tokens: OrdMap<TokenHash, JoinToken>,
+    pub secrets: OrdMap<Key, StoredSecret>,
+    /// The projects that may run host processes.
+    pub trusted_projects: OrdSet<Name>,
+    /// The latest changes that people made, oldest first.
+    pub audit: Vector<AuditRecord>,
     pub hosts: OrdMap<NodeId, Arc<Host>>,
     pub models: OrdMap<Key, Arc<StoredModel>>,
     pub templates: OrdMap<TemplateId, Arc<StoredTemplate>>,
@@ -50,6 +61,48 @@ pub struct Member {
     pub joined_with: Option<TokenHash>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Automation {
+    #[default]
+    Running,
+    /// No replica is started, stopped or replaced, except by deleting its deployment.
+    Paused,
+    /// Paused after a restore. Agents and gateways are told nothing, so they carry on as they were.
+    Restored,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Token {
+    pub name: Name,
+    pub grant: Grant,
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredSecret {
+    pub sealed: Secret,
+    pub set: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditRecord {
+    pub at: Timestamp,
+    pub by: Name,
+    pub action: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HostMode {
+    #[default]
+    Open,
+    /// It gets no new replicas.
+    Cordoned,
+    /// Cordoned, and its replicas are being replaced elsewhere.
+    Draining,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinToken {
     pub role: MemberRole,
@@ -61,6 +114,9 @@ pub struct JoinToken {
 pub struct Host {
     pub name: Name,
     pub inventory: Inventory,
+    pub mode: HostMode,
+    /// Its replicas no longer count, but stay assigned and booked in case it returns.
+    pub lost: bool,
     pub replicas: OrdSet<ReplicaId>,
     /// The sum of its replicas' bookings, stopping ones included.
     pub booked: Booking,
@@ -72,7 +128,12 @@ pub struct Host {
 pub struct StoredModel(#[serde(with = "crate::json_inside")] pub Model);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredTemplate(#[serde(with = "crate::json_inside")] pub Template);
+pub struct StoredTemplate {
+    #[serde(with = "crate::json_inside")]
+    pub template: Template,
+    /// By variable, encrypted, as they stood. So a new value makes a new template.
+    pub secrets: BTreeMap<String, Secret>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -180,6 +241,9 @@ pub struct Touched {
     pub deployments: BTreeSet<Key>,
     pub endpoints: BTreeSet<Key>,
     pub schedulers: bool,
+    /// Every agent and gateway must be sent everything.
+    pub everyone: bool,
+    pub tokens: bool,
     /// A pending replica may now fit.
     pub room: bool,
 }
@@ -197,8 +261,7 @@ impl State {
     pub fn founded(
         founder: NodeId,
         name: Name,
-        address: Address,
-        admin_token: TokenHash,
+        record: SchedulerRecord,
         sealed_ca_key: &[u8],
     ) -> Self {
         Self {
@@ -208,8 +271,9 @@ impl State {
                 founder,
                 Member { role: MemberRole::Scheduler, name, joined_with: None },
             ),
-            schedulers: OrdMap::unit(founder, address),
-            tokens: OrdMap::unit(admin_token, Grant::ADMIN),
+            version: record.version,
+            schedulers: OrdMap::unit(founder, record),
+            trusted_projects: OrdSet::unit(Name::default_project()),
             // Gives each cluster its own run of replica ids.
             serial: founder.0 >> 32,
             ..Self::default()
@@ -224,11 +288,28 @@ impl State {
             Command::Join(join) => return self.join(join, entry).map(Outcome::Joined),
             Command::Delete(key) => self.delete(&key, entry)?,
             Command::CreateJoinToken(hash, token) => self.create_join_token(hash, token, entry),
-            Command::SetSchedulerAddress(id, address) => {
-                *self.schedulers.get_mut(&id).ok_or(Rejection::Outdated)? = address;
-                entry.touched.schedulers = true;
+            Command::RecordScheduler(id, record) => self.record_scheduler(id, record, entry)?,
+            Command::RemoveMember(id) => self.remove_member(id, entry)?,
+            Command::Readmit(id, member) => self.readmit(id, member)?,
+            Command::MarkLost(hosts) => {
+                for (id, lost) in hosts {
+                    let _ = self.change_host(id, |host| host.lost = lost, entry);
+                }
             }
-            Command::RemoveHost(id) => self.remove_host(id, entry),
+            Command::SetHostMode(id, mode) => {
+                self.change_host(id, |host| host.mode = mode, entry)?
+            }
+            Command::SetPaused(paused) => self.set_paused(paused, entry),
+            Command::CreateToken(hash, token) => self.create_token(hash, token, entry)?,
+            Command::RevokeToken(name) => self.revoke_token(name, entry)?,
+            Command::SetSecret(key, sealed) => self.set_secret(key, sealed, entry)?,
+            Command::TrustProject(name, true) => drop(self.trusted_projects.insert(name)),
+            Command::TrustProject(name, false) => drop(self.trusted_projects.remove(&name)),
+            Command::Audited { by, action, command } => {
+                let outcome = self.apply(*command, entry)?;
+                self.record_action(AuditRecord { at: entry.at, by, action });
+                return Ok(outcome);
+            }
             Command::RecordHosts(hosts) => {
                 for (id, inventory) in hosts {
                     self.record_host(id, inventory, entry);
@@ -244,7 +325,7 @@ impl State {
     }
 
     pub fn template(&self, id: TemplateId) -> &Template {
-        &self.templates[&id].0
+        &self.templates[&id].template
     }
 
     pub fn replicas_of<'a>(

@@ -1,27 +1,45 @@
 //! The views of the state that agents and gateways receive.
 
-use super::{Stage, State};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Automation, Stage, State, StoredTemplate};
+use crate::access::{Grant, MemberRole, TokenHash};
 use crate::assignment::{Assignment, Assignments};
 use crate::ids::{Address, Key, Name, NodeId, Stamp};
 use crate::routes::{Directory, Route, RouteUpdate, Split, Target};
 
 impl State {
-    /// `None` for a host that is not recorded: silence never means stop.
+    /// `None` for a host that is not recorded, and after a restore: silence never means stop.
     pub fn assignments(&self, host: NodeId) -> Option<Assignments> {
-        let host = self.hosts.get(&host)?;
+        let host = self.hosts.get(&host).filter(|_| self.automation != Automation::Restored)?;
         let replicas = (host.replicas.iter().map(|id| &self.replicas[id]))
             .filter(|replica| !replica.is_stopping())
             .map(|replica| {
-                let template = self.template(replica.template);
-                (replica.id.clone(), Assignment::new(replica.booking.clone(), template))
+                let StoredTemplate { template, secrets } = &*self.templates[&replica.template];
+                (
+                    replica.id.clone(),
+                    Assignment::new(replica.booking.clone(), template, secrets.clone()),
+                )
             })
             .collect();
-        Some(Assignments { stamp: Stamp { revision: host.revision, ..self.stamp }, replicas })
+        let barred = self.barred();
+        Some(Assignments {
+            stamp: Stamp { revision: host.revision, ..self.stamp },
+            replicas,
+            barred,
+        })
+    }
+
+    pub fn grants(&self) -> BTreeMap<TokenHash, Grant> {
+        self.tokens.iter().map(|(hash, token)| (*hash, token.grant.clone())).collect()
     }
 
     pub fn all_routes(&self) -> RouteUpdate {
-        let tokens = self.tokens.iter().map(|(hash, grant)| (*hash, grant.clone())).collect();
-        RouteUpdate { complete: true, tokens: Some(tokens), ..self.routes(self.endpoints.keys()) }
+        RouteUpdate {
+            complete: true,
+            tokens: Some(self.grants()),
+            ..self.routes(self.endpoints.keys())
+        }
     }
 
     pub fn routes<'a>(&self, endpoints: impl IntoIterator<Item = &'a Key>) -> RouteUpdate {
@@ -31,7 +49,8 @@ impl State {
             Some(Route { splits })
         };
         let endpoints = endpoints.into_iter().map(|key| (key.clone(), route(key))).collect();
-        RouteUpdate { stamp: self.stamp, complete: false, endpoints, tokens: None }
+        let provisional = self.automation == Automation::Restored;
+        RouteUpdate { stamp: self.stamp, complete: false, provisional, endpoints, tokens: None }
     }
 
     fn split(&self, endpoint: &Key, name: &Name, percent: u32) -> Split {
@@ -55,6 +74,12 @@ impl State {
     }
 
     pub fn directory(&self) -> Directory {
-        Directory { stamp: self.stamp, schedulers: self.schedulers.clone().into_iter().collect() }
+        let schedulers = self.schedulers.iter().map(|(id, record)| (*id, record.address.clone()));
+        Directory { stamp: self.stamp, schedulers: schedulers.collect(), barred: self.barred() }
+    }
+
+    fn barred(&self) -> BTreeSet<NodeId> {
+        let barred = self.removed.iter().filter(|(_, role)| **role != MemberRole::Agent);
+        barred.map(|(id, _)| *id).collect()
     }
 }

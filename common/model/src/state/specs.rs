@@ -1,8 +1,10 @@
 //! What users do to deployments.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Applying, Deployment, Endpoint, Phase, State, StoredModel, StoredTemplate, Version};
+use crate::access::Secret;
 use crate::command::{Applied, ApplyEffect, Rejection};
 use crate::ids::{Key, Name, TemplateId};
 use crate::spec::{Spec, Template};
@@ -18,6 +20,7 @@ impl State {
             if let Some(violation) = spec.violations().into_iter().next() {
                 return Err(Rejection::Invalid(spec.name.clone(), violation));
             }
+            self.secrets_for(project, &spec.template)?;
         }
         let apply = |spec: Spec| {
             let key = Key { project: project.clone(), name: spec.name.clone() };
@@ -27,11 +30,37 @@ impl State {
         Ok(specs.into_iter().map(apply).collect())
     }
 
+    fn secrets_for(
+        &self,
+        project: &Name,
+        template: &Template,
+    ) -> Result<BTreeMap<String, Secret>, Rejection> {
+        let values = template.model.secrets.iter().map(|(variable, name)| {
+            let key = Key { project: project.clone(), name: name.clone() };
+            let stored = self.secrets.get(&key).ok_or(Rejection::NoSuchSecret(key))?;
+            Ok((variable.clone(), stored.sealed.clone()))
+        });
+        values.collect()
+    }
+
+    /// Gives the deployment the current values of its secrets.
+    pub(super) fn apply_again(&mut self, key: &Key, entry: &mut Applying) {
+        let Version { template, settings } = self.deployments[key].version.clone();
+        let spec =
+            Spec { name: key.name.clone(), template: self.template(template).clone(), settings };
+        let _ = self.apply_specs(&key.project, vec![spec], entry);
+    }
+
     fn apply_spec(&mut self, key: &Key, spec: Spec, entry: &mut Applying) -> ApplyEffect {
         let before = self.deployments.get(key).cloned();
         let running = before.as_deref().filter(|before| before.phase.wants_replicas());
         self.models.insert(key.clone(), Arc::new(StoredModel(spec.template.model.clone())));
-        let template = self.intern_template(before.as_deref(), spec.template);
+        let secrets =
+            self.secrets_for(&key.project, &spec.template).expect("checked by the caller");
+        let template = self.intern_template(
+            before.as_deref(),
+            StoredTemplate { template: spec.template, secrets },
+        );
         let version = Version { template, settings: spec.settings };
         let effect = match running {
             None => ApplyEffect::Created,
@@ -71,15 +100,19 @@ impl State {
     }
 
     /// Reuses the id of an equal template, so that going back to one keeps its replicas.
-    fn intern_template(&mut self, owner: Option<&Deployment>, template: Template) -> TemplateId {
+    fn intern_template(
+        &mut self,
+        owner: Option<&Deployment>,
+        template: StoredTemplate,
+    ) -> TemplateId {
         let mut known = owner.into_iter().flat_map(|owner| self.templates_in_use(owner));
-        if let Some(id) = known.find(|id| *self.template(*id) == template) {
+        if let Some(id) = known.find(|id| *self.templates[id] == template) {
             return id;
         }
         drop(known);
         let id = TemplateId(self.serial);
         self.serial += 1;
-        self.templates.insert(id, Arc::new(StoredTemplate(template)));
+        self.templates.insert(id, Arc::new(template));
         id
     }
 

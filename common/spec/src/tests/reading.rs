@@ -15,6 +15,7 @@ fn with(lines: &str) -> Spec {
 #[test]
 fn every_key_reaches_the_spec() {
     let model = Model {
+        secrets: Default::default(),
         command: ["python3", "serve.py", "--port", "$(PORT)"].map(Into::into).into(),
         args: vec!["--fast".into()],
         env: [("MODEL".into(), "minilm".into())].into(),
@@ -129,4 +130,14 @@ fn the_documented_example_is_a_spec() {
     let page = include_str!("../../../../docs/spec.md");
     let example = page.split("```").find_map(|block| block.strip_prefix("yaml"));
     assert_eq!(read(example.unwrap()).len(), 1);
+}
+
+#[test]
+fn a_variable_can_name_a_secret() {
+    let file = |env: &str| crate::parse(format!("name: a\ncommand: [x]\nenv: {env}").as_bytes());
+    let model = file("{A: secret, B: {secret: hub}}").unwrap().remove(0).template.model;
+    assert_eq!((model.env.len(), model.secrets["B"].as_str()), (1, "hub"));
+    for bad in ["{B: {secret: 'p@ss word'}}", "{B: {secret: a, x: b}}", "{PORT: {secret: a}}"] {
+        assert!(!file(bad).unwrap_err().to_string().contains("p@ss"));
+    }
 }

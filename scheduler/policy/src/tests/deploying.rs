@@ -96,3 +96,12 @@ fn a_silent_host_keeps_its_bookings_until_it_reports() {
     fleet.step();
     assert!(fleet.state.deployments.is_empty() && fleet.state.templates.is_empty());
 }
+
+#[test]
+fn on_a_full_fleet_a_replica_that_serves_nothing_makes_way_for_its_fix() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.apply("m", "resources: {gpu: {count: 1}}");
+    fleet.veterans = crashing(9);
+    fleet.apply("m", "resources: {gpu: {count: 1}}; env: {FIXED: 1}");
+    assert_eq!(fleet.replicas("m")[0].template, fleet.deployment("m").version.template);
+}

@@ -12,11 +12,12 @@ use berth_model::report::{Condition, HostReport, Life, ReplicaReport, ReplicaUse
 use berth_model::state::{Applying, Deployment, Member, Replica, State};
 use berth_model::units::{Cpu, Load, Memory, Timestamp};
 
-use crate::{Explanation, Observations, View};
+use crate::{Explanation, LossWatch, Observations, View};
 
 pub struct Fleet {
     pub state: State,
     seen: Observations,
+    losses: LossWatch,
     now: Timestamp,
     pub silent: BTreeSet<NodeId>,
     /// What ready replicas report, unless `usage_of` names them.
@@ -24,6 +25,8 @@ pub struct Fleet {
     pub usage_of: BTreeMap<ReplicaId, ReplicaUse>,
     /// What replicas report until they have been ready.
     pub newcomers: Life,
+    /// What the others report.
+    pub veterans: Life,
 }
 
 pub fn ready() -> Life {
@@ -49,11 +52,13 @@ impl Fleet {
         let mut fleet = Self {
             state: State::default(),
             seen: Observations::new(now),
+            losses: LossWatch::new(now),
             now,
             silent: BTreeSet::new(),
             usage: usage(0, Some(0)),
             usage_of: BTreeMap::new(),
             newcomers: ready(),
+            veterans: ready(),
         };
         for (id, (zone, gpus)) in (0..).zip(hosts) {
             let name = format!("h{id}").parse().unwrap();
@@ -75,6 +80,7 @@ impl Fleet {
                 memory: Memory::gib(448),
                 gpus: (0..*gpus).map(gpu).collect(),
                 simulated: true,
+                ports: 1000,
             };
             fleet.commit(Command::RecordHosts(vec![(NodeId(id), inventory)]));
         }
@@ -133,7 +139,11 @@ impl Fleet {
         for _ in 0..seconds {
             self.now = self.now + Duration::from_secs(1);
             self.report();
-            if !self.seen.sample(&self.state, self.now).is_empty() {
+            let marks =
+                self.losses.review(View { state: &self.state, seen: &self.seen, now: self.now });
+            let marked = !marks.is_empty();
+            self.commit(Command::MarkLost(marks));
+            if !self.seen.sample(&self.state, self.now).is_empty() || marked {
                 while self.step() {}
             }
         }
@@ -149,7 +159,7 @@ impl Fleet {
             let assignments = self.state.assignments(*id).unwrap();
             let replicas = assignments.replicas.into_keys().map(|id| {
                 let is_new = self.state.replicas[&id].stage == berth_model::state::Stage::Starting;
-                let life = if is_new { self.newcomers.clone() } else { ready() };
+                let life = if is_new { self.newcomers.clone() } else { self.veterans.clone() };
                 let usage = self.usage_of.get(&id).copied().unwrap_or(self.usage);
                 (id, ReplicaReport { life, usage })
             });
@@ -187,6 +197,10 @@ impl Fleet {
             .keys()
             .map(|host| replicas.iter().filter(|it| it.host == *host).count())
             .collect()
+    }
+
+    pub fn lost(&self) -> Vec<u64> {
+        self.state.hosts.iter().filter(|(_, host)| host.lost).map(|(id, _)| id.0).collect()
     }
 
     pub fn explain(&self, name: &str) -> Explanation {

@@ -2,5 +2,6 @@
 
 mod deploying;
 mod fleet;
+mod hosts;
 mod placing;
 mod scaling;

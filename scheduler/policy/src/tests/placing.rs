@@ -35,7 +35,11 @@ fn eight_sliced_gpus_hold_56_replicas_a_card_at_a_time_and_no_whole_gpu() {
     let mut fleet = Fleet::of(&[("a", 8)]);
     fleet.change_host(0, |host| host.gpus.iter_mut().for_each(Fleet::slice_into_sevenths));
     fleet.apply("whole", &gpus(1, 1, "none"));
-    assert!(fleet.explain("whole").pending.unwrap().reason.contains("1 host without such GPUs"));
+    let reason = fleet.explain("whole").pending.unwrap().reason;
+    assert!(
+        reason.ends_with("1 host without such GPUs; the fleet has h100-80gb 1g.10gb"),
+        "{reason}"
+    );
     fleet.apply("m", "resources: {gpu: {mig: 1g.10gb}}; scaling: {min: 7}");
     assert!(
         fleet.replicas("m").iter().all(|it| it.booking.devices[0].0.starts_with("MIG-GPU-0-0-"))

@@ -85,9 +85,9 @@ fn a_missing_reading_blocks_shrinking_but_not_growth() {
 }
 
 #[test]
-fn a_silent_host_or_a_fresh_scheduler_waits_a_full_window_to_shrink() {
+fn after_silence_or_a_restart_shrinking_waits_a_full_window() {
     let mut fleet = running(4, "", "");
-    fleet.silent.insert(NodeId(0));
+    fleet.silent.extend([NodeId(0), NodeId(1)]);
     fleet.run(700);
     fleet.silent.clear();
     fleet.run(200);

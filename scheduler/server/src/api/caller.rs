@@ -1,40 +1,60 @@
-//! Who is calling, and in which project.
+//! Who is calling, in which project, and with which options.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use berth_model::access::{Grant, Role};
-use berth_model::ids::{Key, Name};
+use berth_model::ids::{Key, Name, ReplicaId};
+use berth_model::state::Token;
 use berth_wire::token;
 use serde::Deserialize;
 
-use super::{Api, ApiError, READ_LIMIT};
+use super::{Api, ApiError};
+
+/// Rides out an election. After this a read is answered from what is known, and marked stale.
+pub const READ_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct Caller {
+    pub name: Name,
     pub grant: Grant,
     pub project: Name,
+    pub options: Options,
+    /// The state may lack changes that were acknowledged before this call.
+    pub stale: bool,
+}
+
+/// Every query parameter of the API, so that a misspelt one is an error.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    project: Option<Name>,
+    pub folder: Option<String>,
+    pub after: Option<u64>,
+    pub lines: Option<u32>,
+    pub replica: Option<ReplicaId>,
 }
 
 impl Caller {
     pub fn require(&self, role: Role) -> Result<(), ApiError> {
-        if self.grant.allows(role, &self.project) {
+        let Self { name, grant, project, .. } = self;
+        if grant.allows(role, project) {
             return Ok(());
         }
-        let message = format!("this token may not do that in project {}", self.project);
-        Err(ApiError(StatusCode::FORBIDDEN, message))
+        let scope =
+            if role == Role::Admin { String::new() } else { format!(" in project {project}") };
+        Err(ApiError(
+            StatusCode::FORBIDDEN,
+            format!("that needs the {} role{scope}, which token {name} lacks", role.as_str()),
+        ))
     }
 
     pub fn key(&self, name: Name) -> Key {
         Key { project: self.project.clone(), name }
     }
-}
-
-#[derive(Deserialize)]
-struct Scope {
-    project: Option<Name>,
 }
 
 impl FromRequestParts<Arc<Api>> for Caller {
@@ -45,18 +65,17 @@ impl FromRequestParts<Arc<Api>> for Caller {
         let header = parts.headers.get(AUTHORIZATION);
         let hash =
             header.and_then(|it| token::hash_of_bearer(it.as_bytes())).ok_or_else(unauthorized)?;
-        // This scheduler may simply be behind.
-        if !api.node.state().tokens.contains_key(&hash) {
-            api.node.confirm(READ_LIMIT).await;
-        }
+        // Before the token is looked up, since it may have just been made or revoked.
+        let stale = !api.node.confirm(READ_LIMIT).await;
         let tokens = api.node.state().tokens;
         if tokens.is_empty() {
             let message = "this scheduler has not caught up with the cluster yet";
             return Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, message.into()));
         }
-        let grant = tokens.get(&hash).ok_or_else(unauthorized)?.clone();
-        let Query(Scope { project }) = Query::try_from_uri(&parts.uri)
+        let Token { name, grant, .. } = tokens.get(&hash).ok_or_else(unauthorized)?.clone();
+        let Query(options): Query<Options> = Query::try_from_uri(&parts.uri)
             .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.body_text()))?;
-        Ok(Self { project: project.unwrap_or_else(|| grant.home_project()), grant })
+        let project = options.project.clone().unwrap_or_else(|| grant.home_project());
+        Ok(Self { name, grant, project, options, stale })
     }
 }

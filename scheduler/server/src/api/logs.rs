@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use berth_model::access::Role;
 use berth_model::api::ReplicaLog;
@@ -13,30 +13,22 @@ use berth_model::limits::MAX_LOG_TAIL_LINES;
 use berth_model::state::Phase;
 use berth_wire::codec;
 use berth_wire::protocol::{LogAnswer, LogQuery};
-use serde::Deserialize;
 use tokio::task::JoinSet;
 
 use super::deployments::missing;
-use super::{ApiError, ApiResult, Caller, READ_LIMIT, Shared};
+use super::{ApiError, ApiResult, Caller, Shared};
 
 const HOST_LIMIT: Duration = Duration::from_secs(5);
 /// Bounds the memory that one call takes, however many replicas there are.
 const LINES_PER_CALL: u32 = 100_000;
 
-#[derive(Deserialize)]
-pub struct TailQuery {
-    lines: Option<u32>,
-    replica: Option<ReplicaId>,
-}
-
 pub async fn tail(
     State(api): Shared,
     caller: Caller,
     Path(name): Path<Name>,
-    Query(query): Query<TailQuery>,
 ) -> ApiResult<Vec<ReplicaLog>> {
     caller.require(Role::Read)?;
-    api.node.confirm(READ_LIMIT).await;
+    let query = &caller.options;
     let (key, state) = (caller.key(name), api.node.state());
     let deployment = state.deployments.get(&key).ok_or_else(|| missing(key.clone()))?;
     let is_wanted = |id: &ReplicaId| query.replica.as_ref().is_none_or(|wanted| wanted == id);
@@ -54,7 +46,10 @@ pub async fn tail(
 
     let mut calls = JoinSet::new();
     for replica in replicas {
-        let (agent, id) = (api.node.lock().subscribers.agent(replica.host), replica.id.clone());
+        let (agent, id) = (
+            api.node.lock().subscribers.get(replica.host).map(|it| it.connection.clone()),
+            replica.id.clone(),
+        );
         calls.spawn(async move {
             let answer = tokio::time::timeout(
                 HOST_LIMIT,

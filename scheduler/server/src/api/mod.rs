@@ -1,33 +1,31 @@
 //! The native API: JSON over HTTP, translated onto commands and views.
 
+mod access;
 mod caller;
+mod cluster;
 mod deployments;
 mod logs;
+mod overview;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
-use berth_model::access::{MemberRole, Role};
-use berth_model::api::{
-    GatewayStatus, IssuedToken, JoinTokenRequest, RaftRole, SchedulerStatus, Status,
-};
-use berth_model::command::Rejection;
+use berth_model::command::{Command, Outcome, Rejection};
 use berth_model::limits::MAX_SPEC_FILE_BYTES;
-use berth_policy::View;
-use berth_wire::clock::steady_now;
 
 use self::caller::Caller;
 use crate::consensus::WriteError;
 use crate::node::Node;
-use crate::{enrolment, status};
 
-/// Rides out an election. After this a read is answered from what is known, and marked stale.
-const READ_LIMIT: Duration = Duration::from_secs(1);
+/// Ends the call of a client that sends its body slowly, or never.
+const CALL_LIMIT: Duration = Duration::from_secs(25);
 
 struct Api {
     node: Arc<Node>,
@@ -37,12 +35,24 @@ struct Api {
 type Shared = State<Arc<Api>>;
 
 pub fn router(node: Arc<Node>, dev: bool) -> Router {
+    let calls = Router::new()
+        .route("/status", get(overview::status))
+        .route("/apply", post(deployments::apply))
+        .route("/deployments/{name}", get(deployments::watch).delete(deployments::delete))
+        .route("/deployments/{name}/logs", get(logs::tail))
+        .route("/join-tokens", post(access::create_join_token))
+        .route("/tokens", get(access::list_tokens).post(access::create_token))
+        .route("/tokens/{name}", delete(access::revoke_token))
+        .route("/secrets", get(access::list_secrets))
+        .route("/secrets/{name}", put(access::set_secret).delete(access::delete_secret))
+        .route("/trusted-projects/{name}", put(access::trust_project).delete(access::trust_project))
+        .route("/hosts/{name}/mode", put(cluster::set_host_mode))
+        .route("/members/{role}/{name}", delete(cluster::remove_member))
+        .route("/pause", put(cluster::set_paused).delete(cluster::set_paused))
+        .route("/audit", get(cluster::audit))
+        .route("/export", get(cluster::export));
     Router::new()
-        .route("/api/v1/status", get(cluster_status))
-        .route("/api/v1/join-tokens", post(create_join_token))
-        .route("/api/v1/apply", post(deployments::apply))
-        .route("/api/v1/deployments/{name}", get(deployments::watch).delete(deployments::delete))
-        .route("/api/v1/deployments/{name}/logs", get(logs::tail))
+        .nest("/api/v1", calls)
         .fallback(async || {
             ApiError(
                 StatusCode::NOT_FOUND,
@@ -50,12 +60,57 @@ pub fn router(node: Arc<Node>, dev: bool) -> Router {
             )
         })
         .layer(DefaultBodyLimit::max(MAX_SPEC_FILE_BYTES))
+        .layer(middleware::from_fn(bounded_and_json))
         .with_state(Arc::new(Api { node, dev }))
+}
+
+/// axum's own refusals are plain text.
+async fn bounded_and_json(request: Request, next: Next) -> Result<Response, ApiError> {
+    let too_slow =
+        |_| ApiError(StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive".into());
+    let response = tokio::time::timeout(CALL_LIMIT, next.run(request)).await.map_err(too_slow)?;
+    let status = response.status();
+    if status.is_success()
+        || response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json")
+    {
+        return Ok(response);
+    }
+    let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    Err(ApiError(
+        status,
+        if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() },
+    ))
+}
+
+impl Api {
+    async fn write(
+        &self,
+        caller: &Caller,
+        action: String,
+        command: Command,
+    ) -> Result<Outcome, ApiError> {
+        let command = Command::Audited { by: caller.name.clone(), action, command: command.into() };
+        let written = if caller.stale {
+            self.node.write(command).await
+        } else {
+            self.node.propose(command).await
+        };
+        Ok(written?)
+    }
+
+    /// A write with nothing to tell.
+    async fn change(&self, caller: &Caller, action: String, command: Command) -> ApiResult<()> {
+        self.write(caller, action, command).await.map(|_| Json(()))
+    }
 }
 
 struct ApiError(StatusCode, String);
 
 type ApiResult<T> = Result<Json<T>, ApiError>;
+
+fn refuse_unless(holds: bool, message: impl Into<String>) -> Result<(), ApiError> {
+    if holds { Ok(()) } else { Err(ApiError(StatusCode::BAD_REQUEST, message.into())) }
+}
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
@@ -66,67 +121,13 @@ impl IntoResponse for ApiError {
 impl From<WriteError> for ApiError {
     fn from(error: WriteError) -> Self {
         let status = match error {
-            WriteError::Rejected(Rejection::NoSuchDeployment(_)) => StatusCode::NOT_FOUND,
+            WriteError::Rejected(Rejection::NoSuchDeployment(_) | Rejection::NoSuchToken(_)) => {
+                StatusCode::NOT_FOUND
+            }
             WriteError::Rejected(_) => StatusCode::BAD_REQUEST,
-            WriteError::NoQuorum => StatusCode::SERVICE_UNAVAILABLE,
-            WriteError::Unconfirmed => StatusCode::GATEWAY_TIMEOUT,
+            WriteError::NoQuorum | WriteError::Disk(_) => StatusCode::SERVICE_UNAVAILABLE,
+            WriteError::Unconfirmed | WriteError::Unsaved(_) => StatusCode::GATEWAY_TIMEOUT,
         };
         Self(status, error.to_string())
     }
-}
-
-async fn cluster_status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
-    caller.require(Role::Read)?;
-    let stale = !api.node.confirm(READ_LIMIT).await;
-    let now = steady_now();
-    let inner = api.node.lock();
-    let (consensus, view) = (inner.core.consensus(), inner.core.view(now));
-    let schedulers = view.state.schedulers.iter().map(|(id, address)| SchedulerStatus {
-        name: view.state.members[id].name.clone(),
-        address: address.to_string(),
-        role: match consensus.leader() {
-            Some(leader) if leader == *id => RaftRole::Leader,
-            _ if consensus.image().voters.contains(&id.0) => RaftRole::Follower,
-            _ => RaftRole::Learner,
-        },
-        reachable: inner.peers.reaches(*id),
-    });
-    let gateways =
-        view.state.members.iter().filter(|(_, member)| member.role == MemberRole::Gateway);
-    let gateways = gateways.map(|(id, member)| GatewayStatus {
-        name: member.name.clone(),
-        state: status::presence(inner.subscribers.hears_gateway(*id, now)),
-    });
-    let (mut schedulers, mut gateways): (Vec<_>, Vec<_>) =
-        (schedulers.collect(), gateways.collect());
-    let (state, seen) = (view.state.clone(), view.seen.clone());
-    // The rest grows with the fleet, and must not hold up Raft.
-    drop(inner);
-
-    let view = View { state: &state, seen: &seen, now };
-    let mut hosts: Vec<_> =
-        state.hosts.iter().map(|(id, host)| status::host(view, *id, host)).collect();
-    schedulers.sort_by(|a, b| a.address.cmp(&b.address));
-    gateways.sort_by(|a, b| a.name.cmp(&b.name));
-    hosts.sort_by(|a, b| (&a.zone, &a.name).cmp(&(&b.zone, &b.name)));
-    let readable =
-        state.deployments.iter().filter(|(key, _)| caller.grant.allows(Role::Read, &key.project));
-    let deployments = readable.map(|(key, each)| status::deployment(view, key, each)).collect();
-    Ok(Json(Status { stale, schedulers, gateways, hosts, deployments }))
-}
-
-async fn create_join_token(
-    State(api): Shared,
-    caller: Caller,
-    Json(JoinTokenRequest { role, ttl_seconds, uses }): Json<JoinTokenRequest>,
-) -> ApiResult<IssuedToken> {
-    caller.require(Role::Admin)?;
-    if uses == 0 || ttl_seconds == 0 {
-        let message = "a join token needs at least one use, and a lifetime of at least 1s";
-        return Err(ApiError(StatusCode::BAD_REQUEST, message.into()));
-    }
-    let token =
-        enrolment::create_join_token(&api.node, role, Duration::from_secs(ttl_seconds), uses)
-            .await?;
-    Ok(Json(IssuedToken { token }))
 }

@@ -27,6 +27,15 @@ impl Image {
         self.state.stamp.revision
     }
 
+    /// A scheduler counts as removed only once Raft has let it go, which may need its vote.
+    pub fn has_removed(&self, id: NodeId) -> bool {
+        self.state.removed.contains_key(&id) && !self.members_iter().any(|member| member == id.0)
+    }
+
+    pub(super) fn members_iter(&self) -> impl Iterator<Item = u64> {
+        self.voters.iter().chain(&self.learners).copied()
+    }
+
     pub(super) fn set_members(&mut self, members: ConfState) {
         (self.voters, self.learners) = (members.voters, members.learners);
         self.voters.sort_unstable();

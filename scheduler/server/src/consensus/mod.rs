@@ -8,7 +8,7 @@ mod requests;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use berth_model::command::Command;
 use berth_model::ids::NodeId;
 use berth_model::state::{Applying, State, Touched};
@@ -50,6 +50,10 @@ pub struct Consensus {
     raw: RawNode<Log>,
     random: fastrand::Rng,
     election_ticks: usize,
+    /// It would rather not lead.
+    pub retiring: bool,
+    /// A leader knows it to have had entries that it does not.
+    has_forgotten: bool,
     requests: Requests,
     forwarded: Forwarded,
     /// raft's batches of output, oldest first, each waiting for a write.
@@ -88,6 +92,8 @@ impl Consensus {
             raw: RawNode::new(&config, Log::new(stored), &options.logger)?,
             election_ticks: random.usize(ELECTION_TICKS),
             random,
+            retiring: false,
+            has_forgotten: false,
             requests: Requests::default(),
             forwarded: Forwarded::default(),
             unsynced: VecDeque::new(),
@@ -144,6 +150,13 @@ impl Consensus {
         if self.raw.raft.state == StateRole::Leader && self.forwarded.is_repeat(&message) {
             return;
         }
+        let is_current = message.term >= self.raw.raft.term;
+        if message.msg_type == MessageType::MsgHeartbeat
+            && message.commit > self.raw.raft.raft_log.last_index()
+        {
+            self.has_forgotten |= is_current;
+            return;
+        }
         // raft-rs refuses what it cannot use, such as an answer from a stranger.
         let _ = self.raw.step(message);
     }
@@ -168,6 +181,11 @@ impl Consensus {
     }
 
     pub fn advance(&mut self, now: Timestamp, effects: &mut Vec<Effect>) -> Result<Advanced> {
+        ensure!(
+            !self.has_forgotten,
+            "this scheduler's log has lost entries, as if from an old copy of its data directory; \
+             remove it with `berth cluster remove`, empty the directory and join again"
+        );
         let mut advanced = Advanced::default();
         loop {
             self.release_synced(effects);
@@ -198,12 +216,19 @@ impl Consensus {
         let raft = &self.raw.raft;
         if raft.state == StateRole::Follower && self.image().voters == [raft.id] {
             let _ = self.raw.campaign();
-        } else if self.leading_term().is_some() && !raft.has_pending_conf() {
+        } else if self.leading_term().is_some()
+            && !raft.has_pending_conf()
+            && raft.lead_transferee.is_none()
+        {
             let caught_up = |id| {
                 let progress = raft.prs().get(id);
                 progress.is_some_and(|it| it.recent_active && it.matched >= raft.raft_log.committed)
             };
-            if let Some(change) = membership::next_change(self.image(), caught_up) {
+            let should_leave = self.retiring || !self.state().schedulers.contains_key(&self.id());
+            let mut others = self.image().voters.iter().copied().filter(|id| *id != raft.id);
+            if let Some(successor) = others.find(|id| should_leave && caught_up(*id)) {
+                self.raw.transfer_leader(successor);
+            } else if let Some(change) = membership::next_change(self.image(), raft.id, caught_up) {
                 let _ = self.raw.propose_conf_change(Vec::new(), change);
             }
         }

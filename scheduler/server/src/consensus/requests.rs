@@ -38,6 +38,10 @@ pub enum WriteError {
     NoQuorum,
     #[error("the change was not confirmed, and may yet take effect; check `berth status`")]
     Unconfirmed,
+    #[error("{0}; nothing was changed")]
+    Disk(String),
+    #[error("{0}; the change may take effect once that is fixed")]
+    Unsaved(String),
 }
 
 pub type WriteResult = Result<Outcome, WriteError>;

@@ -1,12 +1,17 @@
 //! Real `berth` processes on loopback, driven as a user would drive them.
 
 mod access;
+mod certificates;
 mod deploying;
 mod failover;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod hosts;
 mod input;
+mod members;
 mod placing;
+mod protocol;
+mod recovery;
 mod replicas;
 mod scaling;
 mod serving;

@@ -113,3 +113,22 @@ async fn a_stopping_gateway_finishes_its_streams() {
     assert_eq!(Caller::text(stream).await, "last\n");
     assert!(cluster.gateways[0].exit().await.success());
 }
+
+#[tokio::test]
+async fn a_get_with_a_streamed_body_and_split_cookies_arrive_whole() {
+    let dev = Dev::start("").await;
+    dev.deploy("m", "").await;
+    let caller = dev.caller().await;
+    let (mut upload, body) = Channel::<Bytes, BoxError>::new(1);
+    upload.send_data("hello".into()).await.unwrap();
+    drop(upload);
+    let mut request = caller.request("GET", "/e/m/echo", body::boxed(body));
+    request.headers_mut().insert("transfer-encoding", "chunked".parse().unwrap());
+    assert_eq!(Caller::text(caller.send(request).await.into_body()).await, "hello");
+
+    let mut request = caller.request("GET", "/e/m/", Body::default());
+    request
+        .headers_mut()
+        .extend(["a=1", "b=2"].map(|value| (http::header::COOKIE, value.parse().unwrap())));
+    assert!(Caller::text(caller.send(request).await.into_body()).await.contains("a=1; b=2"));
+}

@@ -19,6 +19,15 @@ impl Berth {
         Sandbox::run(command).await
     }
 
+    pub async fn run_with_input(&self, words: &str, input: &str) -> Output {
+        self.sandbox.write("input", input);
+        let mut command = self.sandbox.command(words);
+        command
+            .env("BERTH_CONFIG", self.config)
+            .stdin(std::fs::File::open(self.sandbox.path("input")).unwrap());
+        Sandbox::run(command).await
+    }
+
     pub async fn try_apply(&self, spec: &str, flags: &str) -> Output {
         self.sandbox.write("specs/spec.yaml", spec);
         self.run(&format!("apply -f specs/spec.yaml {flags}")).await

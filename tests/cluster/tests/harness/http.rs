@@ -26,7 +26,12 @@ pub struct Caller {
 impl Caller {
     /// Plain HTTP without a CA.
     pub fn new(address: &str, ca: Option<&[u8]>, token: &str) -> Self {
-        let tls = ca.map(|ca| Arc::new(berth_wire::tls::client(ca, None, &[]).unwrap()).into());
+        let tls = ca.map(|ca| {
+            let mut config = berth_wire::tls::client(ca, None, &[]).unwrap();
+            // So that each connection is shown the current certificate.
+            config.resumption = tokio_rustls::rustls::client::Resumption::disabled();
+            Arc::new(config).into()
+        });
         Self { address: address.into(), tls, token: token.into() }
     }
 
@@ -45,6 +50,13 @@ impl Caller {
             Some(tls) => over(tls.connect(host.try_into()?, stream).await?).await,
             None => over(stream).await,
         }
+    }
+
+    pub async fn certificate(&self) -> Vec<u8> {
+        let host = self.address.rsplit_once(':').unwrap().0.to_owned().try_into().unwrap();
+        let stream = TcpStream::connect(&self.address).await.unwrap();
+        let stream = self.tls.as_ref().unwrap().connect(host, stream).await.unwrap();
+        stream.get_ref().1.peer_certificates().unwrap()[0].to_vec()
     }
 
     pub fn request(&self, method: &str, path: &str, body: Body) -> Request<Body> {

@@ -90,6 +90,17 @@ impl Sandbox {
         fs::rename(draft, path).unwrap();
     }
 
+    pub fn copy(&self, from: &str, to: &str) {
+        assert!(
+            Command::new("cp")
+                .arg("-a")
+                .args([from, to].map(|name| self.path(name)))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     pub fn remove(&self, name: &str) {
         fs::remove_file(self.path(name)).unwrap();
     }
@@ -146,8 +157,12 @@ impl Sandbox {
     }
 
     pub fn restart(&self, service: &mut Service) {
+        self.restart_with(service, "");
+    }
+
+    pub fn restart_with(&self, service: &mut Service, more_flags: &str) {
         service.kill();
-        *service = self.start(&service.name.clone(), &service.words.clone());
+        *service = self.start(&service.name.clone(), &format!("{} {more_flags}", service.words));
     }
 
     /// Every living process whose command line or environment mentions the sandbox.

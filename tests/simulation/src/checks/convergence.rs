@@ -87,6 +87,6 @@ impl World {
 pub fn routes_match(table: &RouteTable, state: &State) -> Verdict {
     let expected = state.all_routes();
     let routes = expected.endpoints.iter().filter_map(|(key, route)| Some((key, route.as_ref()?)));
-    let same = routes.eq(&table.endpoints) && table.tokens == state.tokens;
+    let same = routes.eq(&table.endpoints) && table.tokens.iter().eq(&state.grants());
     verdict!(same, "a gateway's routes differ from those at {}", state.stamp.revision)
 }

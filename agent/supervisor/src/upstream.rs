@@ -1,0 +1,151 @@
+//! Connections to the model server.
+
+use std::net::{Ipv4Addr, Shutdown};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_model::limits::DRAIN_DEADLINE;
+use berth_proxy::body::{self, Body};
+use berth_proxy::hop;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+
+use crate::admission::Permit;
+
+/// Shorter than any common server's keep-alive (gunicorn's is 2 s), so that no request is written
+/// to a connection that the server is closing.
+const IDLE_LIMIT: Duration = Duration::from_secs(1);
+
+pub enum Failure {
+    /// The server has seen none of the request.
+    NotListening,
+    NoAnswer(hyper::Error),
+}
+
+pub struct Upstream {
+    /// Whether a request whose client has left goes on holding its slot.
+    has_limit: bool,
+    idle: Mutex<Vec<(Instant, Connection)>>,
+    has_idle: Notify,
+}
+
+struct Connection {
+    port: u16,
+    sender: SendRequest<Incoming>,
+    /// Outlives hyper's own handle, which closes when a request is abandoned.
+    socket: Option<std::net::TcpStream>,
+}
+
+impl Upstream {
+    pub fn start(has_limit: bool) -> Arc<Self> {
+        let upstream =
+            Arc::new(Self { has_limit, idle: Mutex::default(), has_idle: Notify::new() });
+        tokio::spawn(upstream.clone().close_idle());
+        upstream
+    }
+
+    pub async fn send(
+        self: &Arc<Self>,
+        permit: Permit,
+        mut request: Request<Incoming>,
+    ) -> Result<Response<Body>, Failure> {
+        let (port, mut exchange) = (
+            permit.port,
+            Exchange { upstream: self.clone(), permit: Some(permit), connection: None },
+        );
+        loop {
+            let reused = self.take_idle(port);
+            let is_new = reused.is_none();
+            let connection = match reused {
+                Some(connection) => connection,
+                None => self.connect(port).await.map_err(|_| Failure::NotListening)?,
+            };
+            match exchange.connection.insert(connection).sender.try_send_request(request).await {
+                Ok(response) => {
+                    return Ok(
+                        response.map(|answer| body::holding(answer, exchange, Exchange::finish))
+                    );
+                }
+                Err(mut error) => {
+                    exchange.connection = None;
+                    match error.take_message() {
+                        Some(_) if is_new => return Err(Failure::NotListening),
+                        Some(unsent) => request = unsent,
+                        None => return Err(Failure::NoAnswer(error.into_error())),
+                    }
+                }
+            }
+        }
+    }
+
+    fn take_idle(&self, port: u16) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        let usable = idle.iter().rposition(|(since, it)| {
+            it.port == port && it.sender.is_ready() && since.elapsed() < IDLE_LIMIT
+        });
+        Some(idle.remove(usable?).1)
+    }
+
+    async fn connect(&self, port: u16) -> anyhow::Result<Connection> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+        stream.set_nodelay(true)?;
+        let socket = self.has_limit.then(|| stream.as_fd().try_clone_to_owned()).transpose()?;
+        let (sender, connection) = http1::Builder::new()
+            .max_buf_size(hop::HTTP1_BUFFER)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tokio::spawn(connection);
+        Ok(Connection { port, sender, socket: socket.map(Into::into) })
+    }
+
+    /// A server with one thread serves nobody else while a connection is open.
+    async fn close_idle(self: Arc<Self>) {
+        loop {
+            self.has_idle.notified().await;
+            while !self.idle.lock().is_empty() {
+                tokio::time::sleep(IDLE_LIMIT / 4).await;
+                self.idle
+                    .lock()
+                    .retain(|(since, it)| since.elapsed() < IDLE_LIMIT && !it.sender.is_closed());
+            }
+        }
+    }
+}
+
+/// One request's hold on a slot and a connection.
+struct Exchange {
+    upstream: Arc<Upstream>,
+    permit: Option<Permit>,
+    connection: Option<Connection>,
+}
+
+impl Exchange {
+    fn finish(mut self) {
+        if let Some(connection) = self.connection.take().filter(|it| !it.sender.is_closed()) {
+            self.upstream.idle.lock().push((Instant::now(), connection));
+            self.upstream.has_idle.notify_one();
+        }
+    }
+}
+
+impl Drop for Exchange {
+    /// Many servers work on after their client has left. The slot is free only when the server
+    /// hangs up too, or writes and so finds out.
+    fn drop(&mut self) {
+        let Some(socket) = self.connection.take().and_then(|it| it.socket) else { return };
+        let permit = self.permit.take();
+        tokio::spawn(async move {
+            let _ = socket.shutdown(Shutdown::Write);
+            if let Ok(socket) = TcpStream::from_std(socket) {
+                let _ = tokio::time::timeout(DRAIN_DEADLINE, socket.peek(&mut [0])).await;
+            }
+            drop(permit);
+        });
+    }
+}

@@ -1,0 +1,174 @@
+//! The agents and gateways that are connected, and what they are sent.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use berth_model::assignment::Assignments;
+use berth_model::ids::NodeId;
+use berth_model::limits::SUSPECT_AFTER;
+use berth_model::report::GatewayReport;
+use berth_model::routes::RouteUpdate;
+use berth_model::state::State;
+use berth_model::units::Timestamp;
+use berth_wire::cipher::CipherKey;
+use berth_wire::codec;
+use berth_wire::protocol::{Answer, Down};
+use quinn::Connection;
+use tokio::sync::mpsc;
+
+use crate::Publication;
+
+/// A subscriber that falls this far behind is cut off, and gets everything when it reconnects.
+const QUEUED_FRAMES: usize = 256;
+
+pub type Frame = Arc<[u8]>;
+
+pub struct Subscribers {
+    cluster_key: CipherKey,
+    connected: BTreeMap<NodeId, Subscriber>,
+    /// Apart from the rest, since every change of route goes to each.
+    gateways: BTreeMap<NodeId, (Timestamp, Arc<GatewayReport>)>,
+    /// Where a second holder of a member's identity last called from.
+    clones: BTreeMap<NodeId, (Timestamp, IpAddr)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wants {
+    Assignments,
+    Routes,
+}
+
+pub struct Subscriber {
+    pub connection: Connection,
+    pub instance: [u8; 32],
+    pub reports: u64,
+    outbox: mpsc::Sender<Frame>,
+}
+
+impl Subscriber {
+    fn send(&self, frame: &Frame) {
+        if self.outbox.try_send(frame.clone()).is_err() {
+            self.close("it fell too far behind");
+        }
+    }
+
+    fn close(&self, why: &str) {
+        self.connection.close(0u32.into(), why.as_bytes());
+    }
+}
+
+impl Subscribers {
+    pub fn new(cluster_key: CipherKey) -> Self {
+        Self {
+            cluster_key,
+            connected: BTreeMap::new(),
+            gateways: BTreeMap::new(),
+            clones: BTreeMap::new(),
+        }
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Subscriber> {
+        self.connected.get(&id)
+    }
+
+    /// The first frames hold everything, so no change can fall between them and the next.
+    pub fn add(
+        &mut self,
+        state: &State,
+        id: NodeId,
+        wants: Wants,
+        connection: Connection,
+        instance: [u8; 32],
+    ) -> mpsc::Receiver<Frame> {
+        let (outbox, frames) = mpsc::channel(QUEUED_FRAMES);
+        let subscriber = Subscriber { connection, instance, reports: 0, outbox };
+        subscriber.send(&codec::frame(&Answer::Welcome).into());
+        subscriber.send(&directory_frame(state));
+        if wants == Wants::Routes {
+            subscriber.send(&codec::frame(&Down::Update(state.all_routes())).into());
+            self.gateways.entry(id).or_default();
+        }
+        if let Some(earlier) = self.connected.insert(id, subscriber) {
+            earlier.close("another connection has the same identity");
+        }
+        self.send_assignments(state, id);
+        frames
+    }
+
+    pub fn count_report(&mut self, id: NodeId) {
+        self.connected.entry(id).and_modify(|subscriber| subscriber.reports += 1);
+    }
+
+    pub fn hear_gateway(&mut self, id: NodeId, report: GatewayReport, now: Timestamp) {
+        self.gateways.insert(id, (now, report.into()));
+    }
+
+    /// The latest reports of the gateways that are not silent.
+    pub fn gateway_reports(&self, now: Timestamp) -> BTreeMap<NodeId, Arc<GatewayReport>> {
+        let fresh =
+            self.gateways.iter().filter(|(_, (heard, _))| now.since(*heard) < SUSPECT_AFTER);
+        fresh.map(|(id, (_, report))| (*id, report.clone())).collect()
+    }
+
+    pub fn note_clone(&mut self, id: NodeId, from: IpAddr, now: Timestamp) {
+        self.clones.insert(id, (now, from));
+    }
+
+    pub fn clones(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, IpAddr)> {
+        let recent =
+            self.clones.iter().filter(move |(_, (at, _))| now.since(*at) < 3 * SUSPECT_AFTER);
+        recent.map(|(id, (_, from))| (*id, *from))
+    }
+
+    /// They call again, and are told why.
+    pub fn drop_removed(&mut self, is_removed: impl Fn(NodeId) -> bool) {
+        for (id, subscriber) in self.connected.extract_if(.., |id, _| is_removed(*id)) {
+            subscriber.close("it has been removed");
+            self.gateways.remove(&id);
+        }
+    }
+
+    pub fn publish(&self, state: &State, what: &Publication) {
+        let (routes, directory) = match what {
+            Publication::Everything => {
+                self.connected.keys().for_each(|id| self.send_assignments(state, *id));
+                (Some(state.all_routes()), true)
+            }
+            Publication::Changes { hosts, endpoints, directory, tokens } => {
+                hosts.iter().for_each(|id| self.send_assignments(state, *id));
+                let update = || RouteUpdate {
+                    tokens: tokens.then(|| state.grants()),
+                    ..state.routes(endpoints)
+                };
+                ((*tokens || !endpoints.is_empty()).then(update), *directory)
+            }
+        };
+        if let Some(routes) = routes {
+            let frame = codec::frame(&Down::Update(routes)).into();
+            self.gateways
+                .keys()
+                .filter_map(|id| self.get(*id))
+                .for_each(|gateway| gateway.send(&frame));
+        }
+        if directory {
+            let frame = directory_frame(state);
+            self.connected.values().for_each(|member| member.send(&frame));
+        }
+    }
+
+    /// A host is sent its own replicas' secrets, and no others.
+    fn send_assignments(&self, state: &State, host: NodeId) {
+        let Some(agent) = self.get(host) else { return };
+        let Some(mut assignments) = state.assignments(host) else { return };
+        for secret in assignments.replicas.values_mut().flat_map(|each| each.secrets.values_mut()) {
+            secret.0 =
+                self.cluster_key.open(&secret.0).expect("every scheduler has the one cluster key");
+        }
+        agent.send(&codec::frame(&Down::Update(assignments)).into());
+    }
+}
+
+fn directory_frame(state: &State) -> Frame {
+    codec::frame(&Down::<Assignments>::Directory(state.directory())).into()
+}
