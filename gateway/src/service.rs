@@ -210,6 +210,7 @@ async fn save_changes(mut table: watch::Receiver<RouteTable>, dir: PathBuf) {
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || latest.save(&dir)).await {
             tracing::warn!("{error:#}");
             table.mark_changed();
+            tokio::time::sleep(5 * REPORT_INTERVAL).await;
         }
         tokio::time::sleep(REPORT_INTERVAL / 4).await;
     }

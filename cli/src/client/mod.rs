@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_model::api::ErrorBody;
+use berth_model::api::{ErrorBody, STALE_HEADER};
 use berth_model::ids::{Address, Name};
 use berth_wire::identity::ANY_SCHEDULER;
 use berth_wire::tls;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderValue, Method, Request, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -21,6 +21,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 pub use self::config::{ClientConfig, default_dev_dir};
+use crate::terminal::note;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
@@ -44,6 +45,7 @@ pub struct Client {
     authorization: HeaderValue,
     /// The token's own, or `default`, if none is named.
     pub project: Option<Name>,
+    has_warned: bool,
     connection: Option<SendRequest<Full<Bytes>>>,
 }
 
@@ -70,6 +72,7 @@ impl Client {
             tls: Arc::new(tls::client(&ca, None, &[b"http/1.1"])?).into(),
             authorization: authorization.context("the token has characters that no token has")?,
             project: None,
+            has_warned: false,
             connection: None,
         })
     }
@@ -101,12 +104,13 @@ impl Client {
         Ok(serde_json::from_slice(&self.fetch(method, path, body).await?)?)
     }
 
-    /// Moves on to the next scheduler whenever the call cannot have changed anything.
+    /// Moves on to the next scheduler whenever the call cannot have changed anything. A stale
+    /// answer is used only if none has a better one.
     pub async fn fetch(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
         let joint = if path.contains('?') { '&' } else { '?' };
         let scope =
             self.project.as_ref().map_or(String::new(), |name| format!("{joint}project={name}"));
-        let mut troubles = Vec::new();
+        let (mut troubles, mut stale) = (Vec::new(), None);
         for _ in 0..self.schedulers.len() {
             let scheduler = self.schedulers[0].clone();
             let request = Request::builder()
@@ -117,11 +121,18 @@ impl Client {
                 .header(CONTENT_TYPE, "application/json")
                 .body(Full::new(body.clone()))?;
             let trouble = match self.connect().await {
-                Err(error) => format!("{error:#}"),
+                Err(error) => format!("{error:#}; is berth running there?"),
                 Ok(connection) => match exchange(connection, request).await {
-                    Ok((StatusCode::OK, answer)) => return Ok(answer),
-                    Ok((StatusCode::SERVICE_UNAVAILABLE, answer)) => message_in(&answer),
-                    Ok((status, answer)) => return Err(Refusal(status, message_in(&answer)).into()),
+                    Ok(answer) if answer.status() == StatusCode::SERVICE_UNAVAILABLE => {
+                        message_in(answer.body())
+                    }
+                    Ok(answer)
+                        if method == Method::GET && answer.headers().contains_key(STALE_HEADER) =>
+                    {
+                        stale = Some(answer);
+                        String::new()
+                    }
+                    Ok(answer) => return outcome(answer),
                     Err(error) if method == Method::GET => format!("{error:#}"),
                     Err(error) => {
                         let doubt = "the change may have been made; check `berth status`";
@@ -134,10 +145,15 @@ impl Client {
             troubles.push(format!("\n  {scheduler}: {trouble}"));
             self.next_scheduler();
         }
-        Err(anyhow!(
-            "no scheduler could take the call; is `berth dev` or `berth scheduler` running?{}",
-            troubles.concat()
-        ))
+        if let Some(answer) = stale {
+            if !std::mem::replace(&mut self.has_warned, true) {
+                note(
+                    "warning: a majority of the schedulers cannot be reached, so this may be out of date",
+                );
+            }
+            return outcome(answer);
+        }
+        Err(anyhow!("no scheduler could take the call:{}", troubles.concat()))
     }
 
     /// The URL of the first scheduler that accepts a connection, if any does.
@@ -151,7 +167,7 @@ impl Client {
         None
     }
 
-    pub fn next_scheduler(&mut self) {
+    fn next_scheduler(&mut self) {
         self.connection = None;
         self.schedulers.rotate_left(1);
     }
@@ -182,12 +198,17 @@ impl Client {
 async fn exchange(
     connection: &mut SendRequest<Full<Bytes>>,
     request: Request<Full<Bytes>>,
-) -> Result<(StatusCode, Bytes)> {
+) -> Result<Response<Bytes>> {
     let answer = async {
-        let response = connection.send_request(request).await?;
-        Ok((response.status(), response.into_body().collect().await?.to_bytes()))
+        let (head, body) = connection.send_request(request).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     };
     tokio::time::timeout(ANSWER_LIMIT, answer).await.ok().context("it timed out")?
+}
+
+fn outcome(answer: Response<Bytes>) -> Result<Bytes> {
+    ensure!(answer.status() == StatusCode::OK, Refusal(answer.status(), message_in(answer.body())));
+    Ok(answer.into_body())
 }
 
 fn message_in(answer: &[u8]) -> String {

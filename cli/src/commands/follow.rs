@@ -49,7 +49,6 @@ impl<'a> Follower<'a> {
             if since.elapsed() > OUTAGE_LIMIT {
                 return Err(trouble.context("the change is committed, but cannot be followed"));
             }
-            self.client.next_scheduler();
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     }

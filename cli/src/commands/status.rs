@@ -7,9 +7,6 @@ use berth_model::units::Memory;
 
 use crate::terminal::{percent, table, word};
 
-pub const STALE: &str =
-    "a majority of the schedulers cannot be reached, so this may be out of date";
-
 pub fn render(status: &Status) -> String {
     let schedulers = status.schedulers.iter().map(|each| {
         let unreachable = if each.reachable { "" } else { " (unreachable)" };
@@ -97,8 +94,8 @@ fn deployment_row(deployment: &DeploymentStatus) -> [String; 7] {
 }
 
 fn remarks(status: &Status) -> Vec<String> {
-    let mut remarks = Vec::from_iter(status.stale.then(|| format!("warning: {STALE}")));
-    remarks.extend(status.warnings.iter().map(|warning| format!("warning: {warning}")));
+    let mut remarks: Vec<_> =
+        status.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
     for host in &status.hosts {
         let unknown = host.unknown_replicas.iter();
         remarks.extend(unknown.map(|id| {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus, Watched};
 use berth_model::units::show_duration;
 
-use super::status::STALE;
 use crate::terminal::{percent, word};
 
 /// Such as `wants 6: 4 ready, 1 starting, 1 pending`.
@@ -37,7 +36,7 @@ pub fn failure(deployment: &DeploymentStatus) -> Option<String> {
     Some(format!("{outcome}: {}{log}", failure.message))
 }
 
-pub fn render(Watched { stale, deployment, .. }: &Watched) -> String {
+pub fn render(Watched { deployment, .. }: &Watched) -> String {
     let width = deployment.name.as_str().len().max(8);
     let mut lines = Vec::new();
     let mut line = |label: &str, text: &str| lines.push(format!("{label:width$}  {text}"));
@@ -46,9 +45,6 @@ pub fn render(Watched { stale, deployment, .. }: &Watched) -> String {
     deployment.pending_reason.iter().for_each(|reason| line("pending", reason));
     failure(deployment).iter().for_each(|failure| line("failure", failure));
     deployment.warnings.iter().for_each(|warning| line("warning", warning));
-    if *stale {
-        line("warning", STALE);
-    }
     for resize in deployment.resizes.iter().rev() {
         let ago = seconds(resize.seconds_ago);
         line("resized", &format!("{} -> {}, {ago} ago: {}", resize.from, resize.to, resize.reason));

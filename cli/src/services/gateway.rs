@@ -33,7 +33,7 @@ pub async fn run(Flags { member, ports }: Flags) -> Result<()> {
     let serve = async {
         gateway.until_it_has_routes().await;
         let mut signals = StopSignals::catch()?;
-        let serving = ports.serve(&credentials, gateway.clone(), None)?;
+        let mut serving = ports.serve(&credentials, gateway.clone(), None)?;
         super::systemd::announce_ready();
         signals.next().await;
         serving.finish(&mut signals).await;

@@ -147,11 +147,14 @@ impl Serving {
     }
 
     /// Lets open requests finish. Another signal cuts them.
-    pub async fn finish(self, signals: &mut StopSignals) {
-        tracing::info!("stopping once open requests have finished");
-        self.stop_accepting();
+    pub async fn finish(&mut self, signals: &mut StopSignals) {
+        if !self.stop.is_cancelled() {
+            tracing::info!("stopping once open requests have finished");
+            self.stop_accepting();
+        }
+        let finished = async { while self.tasks.join_next().await.is_some() {} };
         tokio::select! {
-            _ = tokio::time::timeout(DRAIN_DEADLINE, self.tasks.join_all()) => {}
+            _ = tokio::time::timeout(DRAIN_DEADLINE, finished) => {}
             () = signals.next() => {}
         }
     }

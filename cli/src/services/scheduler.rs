@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::net::UdpSocket;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_gateway::Gateway;
@@ -42,7 +43,7 @@ pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
         dev: false,
         ..config_at(&ports)?
     };
-    let (running, serving, core) = Running::start(&dir, ports, config).await?;
+    let (running, mut serving, core) = Running::start(&dir, ports, config).await?;
     let mut signals = StopSignals::catch()?;
     super::systemd::announce_ready();
     let stop = async {
@@ -56,6 +57,8 @@ pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
         removed = running.gateway.removal() => Err(removed),
         () = stop => Ok(()),
     };
+    // The call that removed this scheduler may still be waiting for its answer.
+    let _ = tokio::time::timeout(Duration::from_millis(500), serving.finish(&mut signals)).await;
     running.scheduler.close().await;
     ended
 }
@@ -126,7 +129,7 @@ impl Running {
                 Ok(others) => listed = Some(others),
                 Err(error) => {
                     tracing::warn!("{error:#}");
-                    tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+                    tokio::time::sleep(Duration::from_secs(10)).await;
                 }
             }
         }

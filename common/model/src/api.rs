@@ -9,6 +9,9 @@ use crate::report::Failure;
 use crate::state::{Automation, HostMode};
 use crate::units::Timestamp;
 
+/// On any answer from a scheduler that could not confirm that it is up to date.
+pub const STALE_HEADER: &str = "berth-stale";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {

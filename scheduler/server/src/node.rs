@@ -122,12 +122,9 @@ impl Node {
     }
 
     pub async fn write(&self, command: Command) -> WriteResult {
+        self.check_disk()?;
         if !self.confirm(QUORUM_LIMIT).await {
-            return Err(self
-                .lock()
-                .disk_fault
-                .clone()
-                .map_or(WriteError::NoQuorum, WriteError::Disk));
+            return Err(WriteError::NoQuorum);
         }
         self.propose(command).await
     }
@@ -136,13 +133,15 @@ impl Node {
     /// outcome in doubt.
     pub async fn propose(&self, command: Command) -> WriteResult {
         self.state.borrow().check_version(&command)?;
-        if let Some(fault) = self.lock().disk_fault.clone() {
-            return Err(WriteError::Disk(fault));
-        }
+        self.check_disk()?;
         let (answer, answered) = oneshot::channel();
         let id = self.lock().register(|inner| &mut inner.writers, answer);
         self.feed(Event::Write(id, command));
         answered.await.unwrap_or(Err(WriteError::Unconfirmed))
+    }
+
+    fn check_disk(&self) -> Result<(), WriteError> {
+        self.lock().disk_fault.clone().map(WriteError::Disk).map_or(Ok(()), Err)
     }
 
     /// Takes the number of the last write that is durable, or why writing fails.

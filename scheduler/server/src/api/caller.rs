@@ -1,6 +1,7 @@
 //! Who is calling, in which project, and with which options.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Query};
@@ -26,6 +27,10 @@ pub struct Caller {
     /// The state may lack changes that were acknowledged before this call.
     pub stale: bool,
 }
+
+/// Carries [`Caller::stale`] out to the response.
+#[derive(Clone, Default)]
+pub struct StaleMark(pub Arc<AtomicBool>);
 
 /// Every query parameter of the API, so that a misspelt one is an error.
 #[derive(Deserialize)]
@@ -67,6 +72,9 @@ impl FromRequestParts<Arc<Api>> for Caller {
             header.and_then(|it| token::hash_of_bearer(it.as_bytes())).ok_or_else(unauthorized)?;
         // Before the token is looked up, since it may have just been made or revoked.
         let stale = !api.node.confirm(READ_LIMIT).await;
+        if let Some(mark) = parts.extensions.get::<StaleMark>() {
+            mark.0.store(stale, Relaxed);
+        }
         let tokens = api.node.state().tokens;
         if tokens.is_empty() {
             let message = "this scheduler has not caught up with the cluster yet";

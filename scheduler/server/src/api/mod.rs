@@ -8,19 +8,21 @@ mod logs;
 mod overview;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
+use berth_model::api::STALE_HEADER;
 use berth_model::command::{Command, Outcome, Rejection};
 use berth_model::limits::MAX_SPEC_FILE_BYTES;
 
-use self::caller::Caller;
+use self::caller::{Caller, StaleMark};
 use crate::consensus::WriteError;
 use crate::node::Node;
 
@@ -61,7 +63,18 @@ pub fn router(node: Arc<Node>, dev: bool) -> Router {
         })
         .layer(DefaultBodyLimit::max(MAX_SPEC_FILE_BYTES))
         .layer(middleware::from_fn(bounded_and_json))
+        .layer(middleware::from_fn(marked_if_stale))
         .with_state(Arc::new(Api { node, dev }))
+}
+
+async fn marked_if_stale(mut request: Request, next: Next) -> Response {
+    let mark = StaleMark::default();
+    request.extensions_mut().insert(mark.clone());
+    let mut response = next.run(request).await;
+    if mark.0.load(Relaxed) {
+        response.headers_mut().insert(STALE_HEADER, HeaderValue::from_static("true"));
+    }
+    response
 }
 
 /// axum's own refusals are plain text.
