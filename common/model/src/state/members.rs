@@ -169,3 +169,58 @@ fn suffixed(name: &Name, id: NodeId) -> Name {
     let stem = MAX_NAME_BYTES - 7;
     format!("{name:.stem$}-{:06x}", id.0 >> 40).parse().expect("a name with a plain suffix")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::command::Command;
+    use crate::ids::Address;
+
+    fn record(version: u32) -> SchedulerRecord {
+        SchedulerRecord { address: Address::parse("h", 1).unwrap(), version }
+    }
+
+    fn apply(state: &mut State, command: Command) -> Result<(), Rejection> {
+        let mut entry = Applying { index: 2, at: Timestamp(0), touched: Default::default() };
+        state.apply(command, &mut entry).map(drop)
+    }
+
+    fn join(state: &mut State, id: u64, version: u32) -> Result<(), Rejection> {
+        let (token, role) = (TokenHash([id as u8; 32]), MemberRole::Scheduler);
+        apply(
+            state,
+            Command::CreateJoinToken(
+                token,
+                JoinToken { role, expires: Timestamp(1), uses_left: 1 },
+            ),
+        )?;
+        let (name, scheduler) = (format!("s{id}").parse().unwrap(), Some(record(version)));
+        apply(
+            state,
+            Command::Join(Join {
+                token,
+                id: NodeId(id),
+                role,
+                name,
+                name_was_chosen: true,
+                scheduler,
+            }),
+        )
+    }
+
+    #[test]
+    fn new_commands_wait_until_every_scheduler_is_upgraded() {
+        let mut state = State::founded(NodeId(1), "s1".parse().unwrap(), record(0), b"");
+        join(&mut state, 2, 0).unwrap();
+        let newer = Command::SetPaused(true);
+        for id in [1, 2] {
+            assert_eq!(
+                state.check_version(&newer),
+                Err(Rejection::ClusterTooOld { cluster: 0, needed: 1 })
+            );
+            apply(&mut state, Command::RecordScheduler(NodeId(id), record(1))).unwrap();
+        }
+        assert_eq!(state.check_version(&newer), Ok(()));
+        assert_eq!(join(&mut state, 3, 0), Err(Rejection::SchedulerTooOld(1)));
+    }
+}

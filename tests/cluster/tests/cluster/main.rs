@@ -4,6 +4,7 @@ mod access;
 mod certificates;
 mod deploying;
 mod failover;
+mod formats;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod hosts;

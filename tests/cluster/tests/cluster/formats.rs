@@ -1,0 +1,229 @@
+//! What earlier releases stored and sent. Nothing under `formats/` is ever changed: a new layout
+//! gets a new version beside it.
+
+use std::process::Command as Program;
+
+use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
+use berth_model::assignment::{Assignment, Assignments};
+use berth_model::command::{Change, Command, Decision, Join, SchedulerRecord};
+use berth_model::hardware::{Booking, DeviceId, Gpu, Inventory, Mig, Partition};
+use berth_model::ids::{Address, Key, NodeId, Stamp};
+use berth_model::report::{
+    Condition, DeviceUse, Failure, GatewayReport, HostReport, HostUse, Life, ReplicaReport,
+    ReplicaUse,
+};
+use berth_model::routes::{Directory, Route, RouteUpdate, Split, Target};
+use berth_model::state::{HostMode, JoinToken, Member, Token};
+use berth_model::units::{Cpu, Load, Memory, Timestamp};
+use berth_supervisor::protocol::{FromAgent, Order, Status, Trust};
+use berth_wire::codec;
+use berth_wire::identity::Credential;
+use berth_wire::protocol::{Answer, Down, Hello, LogQuery, Purpose, Subscription};
+
+use crate::harness::{Cluster, Sandbox, assert_has};
+
+const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/formats");
+
+#[tokio::test]
+async fn version_1_data_directories_and_backups_open_whole() {
+    let mut sandbox = Sandbox::new();
+    let unpack = ["--no-same-owner", "-xzf", &format!("{FORMATS}/v1/data-dirs.tar.gz")];
+    assert!(
+        Program::new("tar").args(unpack).current_dir(sandbox.path("")).status().unwrap().success()
+    );
+    sandbox.env = vec![
+        ("PATH".into(), sandbox.path("").into()),
+        ("BERTH_PASSPHRASE".into(), "a stored passphrase".into()),
+    ];
+    let mut cluster = Cluster::start_in(sandbox, 1, &[]).await;
+    let (peer, gateway) =
+        (cluster.scheduler_address(0), format!("{}:7500", cluster.sandbox.ip_of("g0")));
+    let agent = cluster
+        .sandbox
+        .start("a0", &format!("agent --data-dir a0 --zone a --cpus 8 --peer {peer}"));
+    cluster.agents.push(agent);
+    let serving = cluster
+        .sandbox
+        .start("g0", &format!("gateway --data-dir g0 --listen {gateway} --peer {peer}"));
+    serving.until_logged("renewed the certificate").await;
+
+    let mut caller = cluster.caller_at(&gateway).await;
+    caller.token =
+        std::fs::read_to_string(cluster.sandbox.path("app-token")).unwrap().trim().into();
+    for name in ["in-snapshot", "in-log"] {
+        assert_eq!(cluster.until(name, "it is ready", |it| it.ready == 1).await.max, 3);
+        let env = &caller.describe(&format!("/e/{name}/")).await["env"];
+        assert_eq!([&env["KEY"], &env["MAX_CONCURRENT_TASKS"]], ["stored-value", "4"]);
+    }
+    assert_eq!(cluster.status().await.hosts[0].mode, HostMode::Cordoned);
+    assert_has(&cluster.run("cluster audit").await.ok(), "apply in-snapshot");
+    cluster.run("cluster restore backup --data-dir restored").await.ok();
+}
+
+#[test]
+fn version_1_messages_keep_their_bytes() {
+    let golden = std::fs::read_to_string(format!("{FORMATS}/v1/messages.txt")).unwrap();
+    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let now: Vec<_> =
+        samples().into_iter().map(|(name, bytes)| format!("{name} {}", hex(bytes))).collect();
+    assert!(golden.lines().eq(&now), "they now encode as:\n{}\n", now.join("\n"));
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+/// Neighbouring fields of one type differ, so that swapping them shows. Specs are left empty,
+/// since their JSON may gain fields.
+fn samples() -> Vec<(&'static str, Vec<u8>)> {
+    let (id, hash, stamp) = (NodeId(7), TokenHash([9; 32]), Stamp { epoch: 2, revision: 300 });
+    let key = || Key { project: parsed("p"), name: parsed("n") };
+    let (replica, address) = (|| parsed("n-x"), || Address { host: parsed("h"), port: 80 });
+    let record = || SchedulerRecord { address: address(), version: 1 };
+    let grant = || Grant { role: Role::Read, project: Some(parsed("p")) };
+    let device = || DeviceId("GPU-1".into());
+    let booking = || Booking { cpu: Cpu(1), memory: Memory(2), devices: vec![device()] };
+    let failure = || Failure { message: "m".into(), log: vec!["l".into()] };
+    let life = || Life {
+        condition: Condition::Draining,
+        port: Some(1),
+        pid: Some(2),
+        restarts: 3,
+        last_failure: Some(failure()),
+    };
+    let partition = Partition {
+        uuid: DeviceId("MIG-1".into()),
+        profile: parsed("1g.5gb"),
+        start: Some(3),
+        memory: Some(Memory(4)),
+    };
+    let mig = Some(Mig { compute_slices: 7, partitions: vec![partition] });
+    let gpus = vec![Gpu {
+        uuid: device(),
+        kind: parsed("l4"),
+        memory: Some(Memory(5)),
+        mig,
+        fault: Some("f".into()),
+    }];
+    let inventory = Inventory {
+        zone: parsed("z"),
+        address: parsed("h"),
+        cpu: Cpu(6),
+        memory: Memory(8),
+        gpus,
+        simulated: true,
+        ports: 9,
+    };
+    let changes = vec![
+        Change::Scale { desired: 2, reason: "r".into() },
+        Change::Place { replica: replica(), host: id, booking: booking(), reason: "r".into() },
+        Change::Route { replica: replica(), port: 80 },
+        Change::Stop { replica: replica(), reason: "r".into() },
+        Change::Release { replica: replica() },
+        Change::Succeed,
+        Change::Fail(failure()),
+    ];
+    let role = MemberRole::Gateway;
+    let commands = vec![
+        Command::Apply { project: parsed("p"), specs: Vec::new() },
+        Command::Delete(key()),
+        Command::CreateJoinToken(hash, JoinToken { role, expires: Timestamp(1000), uses_left: 3 }),
+        Command::Join(Join {
+            token: hash,
+            id,
+            role,
+            name: parsed("n"),
+            name_was_chosen: true,
+            scheduler: Some(record()),
+        }),
+        Command::RecordScheduler(id, record()),
+        Command::RecordHosts(vec![(id, inventory.clone())]),
+        Command::Decide(vec![Decision { deployment: key(), generation: 4, changes }]),
+        Command::RemoveMember(id),
+        Command::Readmit(id, Member { role, name: parsed("n"), joined_with: Some(hash) }),
+        Command::MarkLost(vec![(id, true)]),
+        Command::SetHostMode(id, HostMode::Draining),
+        Command::SetPaused(true),
+        Command::CreateToken(
+            hash,
+            Token { name: parsed("t"), grant: grant(), created: Timestamp(5) },
+        ),
+        Command::RevokeToken(parsed("t")),
+        Command::SetSecret(key(), Some(Secret(vec![1]))),
+        Command::TrustProject(parsed("p"), true),
+        Command::Audited {
+            by: parsed("t"),
+            action: "a".into(),
+            command: Command::SetPaused(false).into(),
+        },
+    ];
+    let devices = [(device(), DeviceUse { duty: Some(Load(1)), memory: Some(Memory(2)) })].into();
+    let usage = HostUse {
+        cpu: Some(Load(3)),
+        memory: Some(Memory(4)),
+        devices,
+        driver_fault: Some("d".into()),
+    };
+    let used = ReplicaUse { cpu: Some(Load(5)), gpu: Some(Load(6)), gpu_from_requests: true };
+    let report = HostReport {
+        inventory,
+        stamp,
+        usage,
+        replicas: [(replica(), ReplicaReport { life: life(), usage: used })].into(),
+    };
+    let assignment = Assignment {
+        booking: booking(),
+        template_json: "{}".into(),
+        secrets: [("K".into(), Secret(vec![1]))].into(),
+    };
+    let assignments =
+        Assignments { stamp, replicas: [(replica(), assignment)].into(), barred: [id].into() };
+    let targets = vec![Target {
+        replica: replica(),
+        host: id,
+        address: address(),
+        concurrency_limit: Some(4),
+    }];
+    let route = Route {
+        splits: vec![Split { deployment: parsed("n"), percent: 100, failed: true, targets }],
+    };
+    let (endpoints, tokens) = ([(key(), Some(route))].into(), Some([(hash, grant())].into()));
+    let routes = RouteUpdate { stamp, complete: true, provisional: false, endpoints, tokens };
+    let directory =
+        Directory { stamp, schedulers: [(id, address())].into(), barred: [NodeId(8)].into() };
+    let subscription = || Subscription { name: parsed("n"), instance: [1; 32] };
+    let purposes = [
+        Purpose::Raft(record()),
+        Purpose::Assignments(subscription()),
+        Purpose::Routes(subscription()),
+    ];
+    let answers = [
+        Answer::Welcome,
+        Answer::Refused("r".into()),
+        Answer::Unavailable("u".into()),
+        Answer::Removed,
+    ];
+    let trust = Trust {
+        credential: Credential { certificate: vec![1], key: vec![2] },
+        barred: [id].into(),
+    };
+    vec![
+        ("commands", codec::encode(&commands)),
+        ("hellos", codec::encode(&purposes.map(|purpose| Hello { epoch: 2, purpose }))),
+        ("answers", codec::encode(&answers)),
+        ("host-report", codec::frame(&report)),
+        (
+            "gateway-report",
+            codec::frame(&GatewayReport { stamp, unreachable: [(replica(), "u".into())].into() }),
+        ),
+        ("assignments", codec::frame(&Down::Update(assignments))),
+        ("routes", codec::frame(&Down::Update(routes))),
+        ("directory", codec::frame(&Down::<()>::Directory(directory))),
+        ("log-query", codec::frame(&LogQuery { replica: replica(), lines: 5 })),
+        ("to-supervisor", codec::encode(&[FromAgent::Stop(Order::Kill), FromAgent::Trust(trust)])),
+        (
+            "from-supervisor",
+            codec::frame(&Status { life: life(), cpu: Some(Cpu(7)), busy: Some(Load(8)) }),
+        ),
+    ]
+}
