@@ -58,6 +58,8 @@ pub struct Consensus {
     forwarded: Forwarded,
     /// raft's batches of output, oldest first, each waiting for a write.
     unsynced: VecDeque<Unsynced>,
+    /// Committed entries, oldest first, each with the write that it waits for.
+    unapplied: VecDeque<(u64, Entry)>,
     last_write: u64,
     synced_write: u64,
     synced_term: u64,
@@ -97,6 +99,7 @@ impl Consensus {
             requests: Requests::default(),
             forwarded: Forwarded::default(),
             unsynced: VecDeque::new(),
+            unapplied: VecDeque::new(),
             last_write: 0,
             synced_write: 0,
             synced_term,
@@ -130,8 +133,8 @@ impl Consensus {
 
     /// A lone leader with nothing to do has no use for time.
     pub fn needs_ticks(&self) -> bool {
-        let alone = self.state().schedulers.len() == 1 && self.leading_term().is_some();
-        !alone || !self.requests.is_empty()
+        let alone = self.state().schedulers.len() == 1 && self.image().members_iter().count() == 1;
+        !alone || self.leading_term().is_none() || !self.requests.is_empty()
     }
 
     pub fn tick(&mut self) {
@@ -189,6 +192,7 @@ impl Consensus {
         let mut advanced = Advanced::default();
         loop {
             self.release_synced(effects);
+            self.apply_committed(&mut advanced.touched, effects)?;
             // An installed snapshot counts as applied only once it is on disk.
             self.raw.advance_apply_to(self.image().index().min(self.raw.raft.raft_log.persisted));
             self.requests.submit(&mut self.raw, now);
@@ -248,8 +252,15 @@ impl Consensus {
             self.requests.give_up_proposed(effects);
         }
         self.raw.mut_store().append(&write.entries);
-        if ready.must_sync() {
+        let committed = ready.take_committed_entries();
+        if ready.must_sync() || committed.iter().any(changes_members) {
             self.store(write, effects);
+        }
+        // A removed scheduler stops for good once it is told. So the change waits until its commit
+        // is on disk: after a crash that undid it, this one might need the other's vote.
+        for entry in committed {
+            let awaited_write = if changes_members(&entry) { self.last_write } else { 0 };
+            self.unapplied.push_back((awaited_write, entry));
         }
 
         // Entries may travel while they are being synced, and a slow disk must not cost a leader
@@ -263,10 +274,14 @@ impl Consensus {
             prompt.iter().filter(|message| message.msg_type == MessageType::MsgSnapshot);
         let snapshot_receivers: Vec<_> = snapshots.map(|message| message.to).collect();
         let term = self.raw.raft.term;
-        if term == self.synced_term {
-            effects.extend(prompt.into_iter().map(Effect::Send));
-        } else {
-            held.extend(prompt);
+        let is_changing = self.unapplied.iter().any(|(write, _)| *write > self.synced_write);
+        for message in prompt {
+            let may_dismiss = is_changing && self.state().removed.contains_key(&NodeId(message.to));
+            if term == self.synced_term && !may_dismiss {
+                effects.push(Effect::Send(message));
+            } else {
+                held.push(message);
+            }
         }
         self.unsynced.push_back(Unsynced {
             write: self.last_write,
@@ -276,12 +291,7 @@ impl Consensus {
         });
 
         ready.read_states().iter().for_each(|confirmed| self.requests.confirm(confirmed));
-        let committed = ready.take_committed_entries();
         self.raw.advance_append_async(ready);
-        for entry in committed {
-            self.apply(&entry, &mut advanced.touched, effects)
-                .with_context(|| format!("cannot apply log entry {}", entry.index))?;
-        }
         // The next probe follows the snapshot on one stream, so it finds out whether that arrived.
         for receiver in snapshot_receivers {
             self.raw.report_snapshot(receiver, SnapshotStatus::Finish);
@@ -299,6 +309,19 @@ impl Consensus {
         })));
     }
 
+    fn apply_committed(&mut self, touched: &mut Touched, effects: &mut Vec<Effect>) -> Result<()> {
+        // A snapshot that has just arrived supersedes them, and raft already uses its members.
+        if self.raw.snap().is_some() {
+            self.unapplied.clear();
+        }
+        let synced = self.synced_write;
+        while let Some((_, entry)) = self.unapplied.pop_front_if(|(write, _)| *write <= synced) {
+            self.apply(&entry, touched, effects)
+                .with_context(|| format!("cannot apply log entry {}", entry.index))?;
+        }
+        Ok(())
+    }
+
     /// An entry that cannot be read stops the scheduler: skipping it would fork the state.
     fn apply(
         &mut self,
@@ -307,7 +330,7 @@ impl Consensus {
         effects: &mut Vec<Effect>,
     ) -> Result<()> {
         let own = self.id();
-        if entry.entry_type == EntryType::EntryConfChange {
+        if changes_members(entry) {
             let members =
                 self.raw.apply_conf_change(&ConfChange::parse_from_bytes(&entry.data)?)?;
             self.raw.mut_store().applied.set_members(members);
@@ -343,4 +366,8 @@ impl Consensus {
         self.uncompacted_bytes = 0;
         self.store(Write { image: Some(image), ..Write::default() }, effects);
     }
+}
+
+fn changes_members(entry: &Entry) -> bool {
+    entry.entry_type == EntryType::EntryConfChange
 }
