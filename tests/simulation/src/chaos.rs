@@ -3,11 +3,16 @@
 use std::ops::Range;
 use std::panic::catch_unwind;
 
+use berth_model::limits::LOST_AFTER;
+
 use crate::clock::Millis;
 use crate::network::Weather;
 use crate::{Check, Fault, Program, Service, Setup, Violation, World};
 
-const STORM: Millis = 20_000;
+const STORM: Millis = 18_000;
+const OUTAGE_PERCENT: u32 = 12;
+const LULL: Millis = LOST_AFTER.as_millis() as Millis + 1000;
+const SECOND_STORM: Millis = 8000;
 const BRIEF: Range<Millis> = 0..1500;
 const LONG: Range<Millis> = 1500..9000;
 const OUTLASTING_A_WINDOW: Range<Millis> = 8000..16_000;
@@ -36,14 +41,31 @@ fn storm_and_heal(setup: Setup) -> Result<World, Violation> {
         let weather = Weather::random(&mut world.env.random);
         world.inject_for(STORM, Fault::Weather(weather));
     }
+    storm(&mut world, STORM, &changing)?;
+    // A host is lost only under a leader that lasts, so the faults let up for that long.
+    if world.env.chance(OUTAGE_PERCENT)
+        && let Some(outage) = world.random_outage()
+    {
+        let span = LULL + world.env.random.u64(..SECOND_STORM);
+        world.inject_for(span, outage);
+        world.run_for(LULL)?;
+        storm(&mut world, SECOND_STORM, &changing)?;
+    }
+    world.demand.values_mut().for_each(|demand| *demand = 1);
+    world.converge()?;
+    Ok(world)
+}
+
+fn storm(world: &mut World, length: Millis, changing: &[Service]) -> Result<(), Violation> {
     // Some runs are calm enough for whole scaling windows, and others have hardly a quorum.
-    let (fault_percent, act_percent) = (world.env.random.u32(5..35), world.env.random.u32(10..50));
-    while world.env.now < STORM {
+    let (fault_percent, act_percent) = (world.env.random.u32(7..45), world.env.random.u32(10..50));
+    let end = world.env.now + length;
+    while world.env.now < end {
         let pause = world.env.random.u64(..400);
         world.run_for(pause)?;
         if world.env.chance(act_percent) {
             // In bursts, so that commands overlap each other and the next fault.
-            (0..world.env.random.u32(1..=2)).for_each(|_| world.act_at_random(&changing));
+            (0..world.env.random.u32(1..=2)).for_each(|_| world.act_at_random(changing));
             let pause = world.env.random.u64(..40);
             world.run_for(pause)?;
         }
@@ -55,15 +77,12 @@ fn storm_and_heal(setup: Setup) -> Result<World, Violation> {
                 _ if world.env.chance(60) => BRIEF,
                 _ => LONG,
             };
-            let span = world.env.random.u64(span).min(STORM.saturating_sub(world.env.now));
+            let span = world.env.random.u64(span).min(end.saturating_sub(world.env.now));
             world.inject_for(span, fault);
         }
     }
     // Every fault is due to end by now.
-    world.run_for(0)?;
-    world.demand.values_mut().for_each(|demand| *demand = 1);
-    world.converge()?;
-    Ok(world)
+    world.run_for(0)
 }
 
 /// Calls `run` for every seed, on all cores, and returns the results in order of seed.

@@ -38,7 +38,7 @@ fn record(id: NodeId) -> SchedulerRecord {
 }
 
 impl World {
-    /// Hosts go to the three zones in turn.
+    /// A host goes to the zone that has fewest.
     pub fn join(&mut self, role: MemberRole) {
         let id = self.env.add_machine();
         let token = TokenHash([id.0 as u8; 32]);
@@ -79,7 +79,10 @@ impl World {
                 self.schedulers.insert(id, Scheduler::new(id, Stored::default()));
             }
             MemberRole::Agent => {
-                let inventory = hardware::inventory(id, ZONES[self.hosts.len() % ZONES.len()]);
+                let zones = || self.hosts.values().map(|host| host.inventory.zone.as_str());
+                let size = |zone: &&str| zones().filter(|other| other == zone).count();
+                let zone = ZONES.into_iter().min_by_key(size).expect("there are zones");
+                let inventory = hardware::inventory(id, zone);
                 self.hosts.insert(id, Host::new(id, inventory, directory));
             }
             MemberRole::Gateway => drop(self.gateways.insert(id, Gateway::new(id, directory))),

@@ -36,6 +36,7 @@ pub enum Event {
     Process(NodeId, ReplicaId, u64),
     Enrol(NodeId),
     ShareLoad,
+    Operate,
     Recover(Fault),
 }
 
@@ -44,6 +45,8 @@ pub struct Machine {
     pub clock: Clock,
     pub run: u32,
     pub running: bool,
+    /// It will never run again.
+    pub gone: bool,
     /// Present during a pause, with what has arrived since it began.
     pub backlog: Option<Vec<Input>>,
     pub sync_time: RangeInclusive<Millis>,
@@ -95,7 +98,8 @@ impl Env {
 
     pub fn add_machine(&mut self) -> NodeId {
         let (clock, sync_time) = (Clock::random(&mut self.random), USUAL_SYNC_TIME);
-        self.machines.push(Machine { clock, run: 0, running: false, backlog: None, sync_time });
+        let (running, gone) = (false, false);
+        self.machines.push(Machine { clock, run: 0, running, gone, backlog: None, sync_time });
         NodeId(self.machines.len() as u64)
     }
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use berth_model::access::MemberRole;
 use berth_model::ids::{NodeId, ReplicaId};
+use berth_model::state::HostMode;
 
 use crate::World;
 use crate::clock::Millis;
-use crate::drivers::Host;
+use crate::drivers::{Host, Input};
 use crate::env::{Event, USUAL_SYNC_TIME};
 use crate::network::Weather;
 
@@ -27,6 +29,14 @@ pub enum Fault {
     ServerCrash(NodeId, ReplicaId),
     /// The whole replica ends, although it is still assigned.
     SupervisorExit(NodeId, ReplicaId),
+    /// The scheduler would rather not lead.
+    Retirement(NodeId),
+    /// The machine is gone for good. Putting that right means removing it, and adding another.
+    Destruction(NodeId, MemberRole),
+    /// The operator replaces a scheduler that is still there.
+    Dismissal(NodeId),
+    Maintenance(NodeId, HostMode),
+    ClusterPause,
 }
 
 impl World {
@@ -55,6 +65,11 @@ impl World {
             }
             Fault::ServerCrash(id, replica) => host(hosts, id).processes.crash_server(env, replica),
             Fault::SupervisorExit(id, replica) => host(hosts, id).processes.drain(env, replica),
+            Fault::Retirement(id) => env.post(0, *id, Input::Retire(true)),
+            Fault::Destruction(id, _) => self.scrap(*id),
+            Fault::Dismissal(id) => self.replace(*id, MemberRole::Scheduler),
+            Fault::Maintenance(id, mode) => _ = self.operator.modes.insert(*id, *mode),
+            Fault::ClusterPause => self.operator.paused = true,
         }
     }
 
@@ -69,24 +84,32 @@ impl World {
                 backlog.into_iter().flatten().for_each(|input| self.deliver(id, input));
             }
             Fault::SlowDisk(id) => self.env.machine(id).sync_time = USUAL_SYNC_TIME,
+            Fault::Blindness(id) | Fault::GpuFailure(id, _) if self.env.machine(id).gone => {}
             Fault::Blindness(id) => host(&mut self.hosts, &id).blind = false,
             Fault::GpuFailure(id, gpu) => {
                 host(&mut self.hosts, &id).inventory.gpus[gpu].fault = None
             }
-            Fault::ClockJump(..) | Fault::ServerCrash(..) | Fault::SupervisorExit(..) => {}
+            Fault::Retirement(id) => self.env.post(0, id, Input::Retire(false)),
+            Fault::Destruction(id, role) => self.replace(id, role),
+            Fault::Maintenance(id, _) => _ = self.operator.modes.remove(&id),
+            Fault::ClusterPause => self.operator.paused = false,
+            Fault::Dismissal(_)
+            | Fault::ClockJump(..)
+            | Fault::ServerCrash(..)
+            | Fault::SupervisorExit(..) => {}
         }
     }
 
     /// `None` if there is nothing yet for the fault to strike.
     pub(crate) fn random_fault(&mut self) -> Option<Fault> {
-        let (leader, env) = (self.leader(), &mut self.env);
+        let (leader, all_vote, env) = (self.leader(), self.all_know_the_voters(), &mut self.env);
         let any_scheduler = *env.pick(self.schedulers.keys())?;
         let scheduler = leader.filter(|_| env.chance(40)).unwrap_or(any_scheduler);
         let anyone = if env.chance(50) { scheduler } else { env.pick(env.ids())? };
         let host = env.pick(self.hosts.keys().copied());
         let replica = host.and_then(|id| env.pick(self.hosts[&id].processes.live.keys()).cloned());
         let random = &mut env.random;
-        Some(match random.u32(..21) {
+        Some(match random.u32(..30) {
             0..2 => Fault::Weather(Weather::random(random)),
             2..6 => self.random_partition(anyone),
             6..8 => Fault::Crash(vec![scheduler]),
@@ -101,8 +124,38 @@ impl World {
             16..18 => Fault::Blindness(host?),
             18 => Fault::GpuFailure(host?, random.usize(..4)),
             19 => Fault::ServerCrash(host?, replica?),
-            _ => Fault::SupervisorExit(host?, replica?),
+            20 => Fault::SupervisorExit(host?, replica?),
+            21..23 => Fault::Retirement(leader?),
+            23 => Fault::Maintenance(host?, HostMode::Cordoned),
+            24 => Fault::Maintenance(host?, HostMode::Draining),
+            25 => Fault::ClusterPause,
+            26 => Fault::Destruction(host?, MemberRole::Agent),
+            _ if !all_vote => return None,
+            27 if self.schedulers.len() > 1 => Fault::Destruction(scheduler, MemberRole::Scheduler),
+            _ => Fault::Dismissal(scheduler),
         })
+    }
+
+    /// One way for a host to fall silent.
+    pub(crate) fn random_outage(&mut self) -> Option<Fault> {
+        let host = *self.env.pick(self.hosts.keys())?;
+        Some(match self.env.random.u32(..5) {
+            0 => Fault::Crash(vec![host]),
+            1 => Fault::Reboot(host),
+            2 => Fault::Pause(host),
+            3 => Fault::Destruction(host, MemberRole::Agent),
+            _ => Fault::Partition(self.env.ids().map(|other| (host, other)).collect()),
+        })
+    }
+
+    /// Until then, losing one more scheduler for good could be losing a majority.
+    fn all_know_the_voters(&self) -> bool {
+        let ids = || self.schedulers.keys().map(|id| &id.0);
+        let mut images = self.schedulers.values().map(|it| Some(it.consensus()?.image()));
+        self.applicants.is_empty()
+            && self.chores().is_empty()
+            && self.state().schedulers.keys().eq(self.schedulers.keys())
+            && images.all(|image| image.is_some_and(|it| it.voters.iter().eq(ids())))
     }
 
     /// Parts `victim` and perhaps others from the rest, or from the other schedulers alone.

@@ -20,6 +20,7 @@ mod env;
 mod faults;
 mod hardware;
 mod network;
+mod operator;
 mod process;
 mod tally;
 mod workload;

@@ -62,6 +62,10 @@ impl Network {
         self.streams.contains_key(&stream)
     }
 
+    pub fn joins(&self, a: NodeId, b: NodeId) -> bool {
+        !self.cuts.contains(&(a, b)) && !self.cuts.contains(&(b, a))
+    }
+
     pub fn disconnect(&mut self, id: NodeId) {
         self.streams.retain(|stream, _| stream.from != id && stream.to != id);
     }

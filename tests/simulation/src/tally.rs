@@ -16,6 +16,20 @@ pub enum Happening {
     FailedDeploy,
     Release,
     Adoption,
+    HostLoss,
+    /// A replica was placed while its deployment had one on a lost host.
+    Replacement,
+    HostReturn,
+    Cordon,
+    Drain,
+    Uncordon,
+    Pause,
+    Resume,
+    /// An election was won at the bidding of a leader that was retiring.
+    HandOver,
+    LeaderRemoval,
+    FollowerRemoval,
+    HostRemoval,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -120,7 +120,10 @@ impl World {
             let count = processes.len() as u32;
             for (id, process) in processes {
                 process.load = Load(total.0 / count);
-                loads.insert(id.clone(), process.load);
+                // It may well be serving, but the scheduler has given up on its host.
+                if !state.hosts[&state.replicas[id].host].lost {
+                    loads.insert(id.clone(), process.load);
+                }
             }
         }
         self.env.checks.load_shared(self.env.now, loads);

@@ -14,6 +14,7 @@ use crate::clock::Millis;
 use crate::drivers::{Driver, Gateway, Host, Input, Scheduler};
 use crate::enrolment::{self, Applicant, FOUNDER};
 use crate::env::{Env, Event};
+use crate::operator::Operator;
 use crate::{Service, Setup, Tally, Violation};
 
 pub struct World {
@@ -22,6 +23,7 @@ pub struct World {
     pub(crate) hosts: BTreeMap<NodeId, Host>,
     pub(crate) gateways: BTreeMap<NodeId, Gateway>,
     pub(crate) applicants: BTreeMap<NodeId, Applicant>,
+    pub(crate) operator: Operator,
     /// How many replicas' worth of requests each service gets.
     pub demand: BTreeMap<Service, u32>,
     digest: Option<DefaultHasher>,
@@ -39,6 +41,7 @@ impl World {
             hosts: BTreeMap::new(),
             gateways: BTreeMap::new(),
             applicants: BTreeMap::new(),
+            operator: Operator::default(),
             demand: BTreeMap::new(),
             digest: setup.digest.then(DefaultHasher::new),
             prints_events: std::env::var_os("BERTH_TRACE").is_some(),
@@ -49,6 +52,7 @@ impl World {
         (0..hosts).for_each(|_| world.join(MemberRole::Agent));
         world.join(MemberRole::Gateway);
         world.share_load();
+        world.operate();
         world
     }
 
@@ -71,10 +75,14 @@ impl World {
         self.schedulers.iter().filter_map(term).max().map(|(_, id)| id)
     }
 
-    /// Sends a command to any scheduler that is running.
+    /// Sends a command to any scheduler that is running. `None` if none is, or if its API refuses.
     pub fn call(&mut self, command: Command) -> Option<CallId> {
         let running = self.schedulers.iter().filter(|(_, it)| it.consensus().is_some());
-        let scheduler = *self.env.pick(running)?.0;
+        let (&scheduler, driver) = self.env.pick(running)?;
+        if matches!(command, Command::RemoveMember(id) if !driver.allows_removal(&mut self.env, id))
+        {
+            return None;
+        }
         let call = self.env.checks.called(scheduler, command);
         self.env.post(1, scheduler, Input::Call(call));
         Some(call)
@@ -135,11 +143,16 @@ impl World {
             }
             Event::Transmit(stream) => self.env.transmit(stream),
             Event::Process(host, replica, step) => {
-                let host = self.hosts.get_mut(&host).expect("processes run on hosts");
-                host.processes.step(&mut self.env, &replica, step);
+                if let Some(host) = self.hosts.get_mut(&host) {
+                    host.processes.step(&mut self.env, &replica, step);
+                }
             }
             Event::Enrol(id) => self.enrol(id),
             Event::ShareLoad => self.share_load(),
+            Event::Operate => {
+                self.turn_away_removed();
+                self.operate();
+            }
             Event::Recover(fault) => self.recover(fault),
         }
     }
@@ -148,6 +161,30 @@ impl World {
         match &mut self.env.machine(to).backlog {
             Some(backlog) => backlog.push(input),
             None => self.drive(to, |driver, env| driver.handle(env, input)),
+        }
+        if self.schedulers.get(&to).is_some_and(|it| it.has_removed(to)) {
+            self.scrap(to);
+        }
+    }
+
+    /// A scheduler that missed its own removal is told by any other that it calls.
+    fn turn_away_removed(&mut self) {
+        let is_told = |id: &NodeId| {
+            let mut others = self.schedulers.iter();
+            others.any(|(other, it)| it.has_removed(*id) && self.env.network.joins(*id, *other))
+        };
+        if let Some(id) = self.schedulers.keys().copied().find(is_told) {
+            self.scrap(id);
+        }
+    }
+
+    /// Stops a machine for good, with all that runs on it.
+    pub(crate) fn scrap(&mut self, id: NodeId) {
+        self.stop(id);
+        self.env.machine(id).gone = true;
+        self.schedulers.remove(&id);
+        if let Some(mut host) = self.hosts.remove(&id) {
+            host.processes.lose_power(&mut self.env);
         }
     }
 
@@ -172,7 +209,7 @@ impl World {
         });
     }
 
-    /// A machine that has yet to join has no driver.
+    /// A machine that has yet to join, or is gone, has no driver.
     fn drive(&mut self, id: NodeId, act: impl FnOnce(&mut dyn Driver, &mut Env)) {
         if let Some(scheduler) = self.schedulers.get_mut(&id) {
             act(scheduler, &mut self.env);

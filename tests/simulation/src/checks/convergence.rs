@@ -18,11 +18,15 @@ impl World {
     fn has_converged(&self) -> Verdict {
         let state = self.state();
         verdict!(self.applicants.is_empty(), "{:?} have not joined", self.applicants.keys())?;
+        verdict!(self.chores().is_empty(), "{:?} have yet to take effect", self.chores())?;
+        let same_hosts = state.hosts.keys().eq(self.hosts.keys());
+        verdict!(same_hosts, "the hosts on record are not {:?}", self.hosts.keys())?;
         self.env.checks.calls_are_answered()?;
         state.deployments.iter().try_for_each(|(key, it)| self.is_settled(key, it))?;
         self.schedulers_agree()?;
         for (id, host) in &self.hosts {
-            let recorded = state.hosts.get(id).ok_or(format!("{id:?} is not recorded"))?;
+            let recorded = &state.hosts[id];
+            verdict!(!recorded.lost, "{id:?} still counts as lost")?;
             verdict!(recorded.inventory == host.inventory, "{id:?} has an outdated inventory")?;
             let runs_its_own = host.processes.live.keys().eq(&recorded.replicas);
             verdict!(runs_its_own, "{id:?} does not run {:?}", recorded.replicas)?;

@@ -1,6 +1,6 @@
 //! The one true log, replayed an entry at a time. Every scheduler and gateway is held to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::command::Command;
 use berth_model::ids::NodeId;
@@ -8,9 +8,9 @@ use berth_model::routes::RouteTable;
 use berth_model::state::{Applying, State, Touched};
 use berth_scheduler::Effect;
 use berth_scheduler::consensus::{Consensus, FORMAT, Image, Proposal, Stored, Write};
-use raft::eraftpb::{Entry, EntryType};
+use raft::eraftpb::{Entry, EntryType, MessageType};
 
-use super::{Check, Checks, ledgers, verdict};
+use super::{Check, Checks, ledgers, operations, verdict};
 use crate::Happening;
 use crate::clock::Millis;
 
@@ -21,6 +21,8 @@ pub struct History {
     /// When the entry with this index and term was made.
     proposed_at: BTreeMap<(u64, u64), Millis>,
     leaders: BTreeMap<u64, NodeId>,
+    /// Who a retiring leader has asked to stand, and in which term.
+    successors: BTreeSet<(NodeId, u64)>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ impl History {
             schedulers: BTreeMap::new(),
             proposed_at: BTreeMap::new(),
             leaders: BTreeMap::new(),
+            successors: BTreeSet::new(),
         }
     }
 
@@ -63,8 +66,14 @@ impl Checks {
     pub fn advanced(&mut self, now: Millis, consensus: &Consensus, effects: &[Effect]) {
         let (id, image) = (consensus.id(), consensus.image());
         for effect in effects {
-            if let Effect::Store(write) = effect {
-                self.stored(now, id, write);
+            match effect {
+                Effect::Store(write) => self.stored(now, id, write),
+                Effect::Send(it)
+                    if consensus.retiring && it.msg_type == MessageType::MsgTimeoutNow =>
+                {
+                    self.history.successors.insert((NodeId(it.to), it.term + 1));
+                }
+                _ => {}
             }
         }
         if std::mem::replace(&mut self.history.watched(id).checked_up_to, image.index())
@@ -81,6 +90,7 @@ impl Checks {
         if let Some(term) = consensus.leading_term() {
             let earlier = self.history.leaders.insert(term, id);
             self.tally.add(Happening::Election, earlier.is_none().into());
+            self.tally.add(Happening::HandOver, self.history.successors.remove(&(id, term)).into());
             let alone = earlier.is_none_or(|earlier| earlier == id);
             self.note(Check::Agreement, verdict!(alone, "term {term} has two leaders"));
         }
@@ -116,6 +126,9 @@ impl Checks {
                 self.applied(request, index, result.map_err(Into::into));
             }
             self.audit(&state);
+            let (before, leader) =
+                (&self.history.at(index - 1).1, self.history.leaders.get(&entry.term));
+            operations::count(&mut self.tally, before, &state, leader);
         }
         state.stamp.revision = index;
         self.history.committed.push((entry.term, state));

@@ -4,6 +4,7 @@ mod calls;
 mod convergence;
 mod history;
 mod ledgers;
+mod operations;
 mod processes;
 mod shrinking;
 

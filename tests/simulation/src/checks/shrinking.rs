@@ -16,7 +16,7 @@ use crate::workload::{SHARE_INTERVAL, TARGET_PERCENT, WINDOW};
 /// A reading counts as current for a while, so the window rests on ones a little older than it.
 const OLDEST_READING: Millis = (WINDOW.as_millis() + SUSPECT_AFTER.as_millis()) as Millis;
 
-/// What each serving replica carried, from each time on.
+/// What each serving replica carried, from each time on. Those on lost hosts do not count.
 pub type Loads = BTreeMap<Millis, BTreeMap<ReplicaId, Load>>;
 
 impl Checks {
@@ -43,6 +43,9 @@ impl Checks {
                         Happening::ScaleDown
                     }
                     Change::Scale { .. } => Happening::ScaleUp,
+                    Change::Place { .. } if self.has_lost_replica(&deployment) => {
+                        Happening::Replacement
+                    }
                     Change::Release { .. } => Happening::Release,
                     Change::Fail(_) => Happening::FailedDeploy,
                     _ => continue,
@@ -50,6 +53,11 @@ impl Checks {
                 self.tally.add(happening, 1);
             }
         }
+    }
+
+    fn has_lost_replica(&self, deployment: &Deployment) -> bool {
+        let state = self.state();
+        state.replicas_of(deployment).any(|replica| state.hosts[&replica.host].lost)
     }
 
     /// Takes each replica at its lowest, so a sum below this must have left one out.

@@ -37,6 +37,7 @@ pub enum Input {
     Frame(Stream, Frame),
     Raft(Message),
     Call(CallId),
+    Retire(bool),
     News(reconciler::Event),
 }
 

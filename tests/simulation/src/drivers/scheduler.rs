@@ -40,6 +40,22 @@ impl Scheduler {
         self.node.as_ref().map(|node| node.core.consensus())
     }
 
+    pub fn has_removed(&self, id: NodeId) -> bool {
+        self.consensus().is_some_and(|it| it.image().has_removed(id))
+    }
+
+    /// As the API's `check_removal`.
+    pub fn allows_removal(&self, env: &mut Env, id: NodeId) -> bool {
+        let Some(Node { core, .. }) = &self.node else { return false };
+        let (view, voters) = (core.view(env.time_on(self.id)), &core.consensus().image().voters);
+        let has_replicas = view.state.hosts.get(&id).is_some_and(|it| !it.replicas.is_empty());
+        let others = Vec::from_iter(voters.iter().copied().map(NodeId).filter(|it| *it != id));
+        let reaches = |it: &&NodeId| env.machine(**it).running && env.network.joins(self.id, **it);
+        let keeps_quorum = others.iter().filter(reaches).count() * 2 > others.len();
+        !(has_replicas && view.host(id).is_some())
+            && (others.len() == voters.len() || others.is_empty() || keeps_quorum)
+    }
+
     fn node(&mut self) -> &mut Node {
         self.node.as_mut().expect("it is running")
     }
@@ -161,6 +177,8 @@ impl Driver for Scheduler {
                 );
             }
             Input::Frame(stream, Frame::Report(report)) => Event::Report(stream.from, report),
+            Input::Raft(message) if self.has_removed(NodeId(message.from)) => return,
+            Input::Retire(retiring) => Event::Retire(retiring),
             Input::Raft(message) => Event::Raft(message),
             Input::Synced => {
                 let number = self.disk.finish_sync(env);

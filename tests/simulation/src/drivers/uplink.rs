@@ -26,6 +26,10 @@ impl Uplink {
 
     /// Dials the schedulers that it has no connection to, and sets the timer for the next round.
     pub fn tend(&mut self, env: &mut Env) {
+        // Once every scheduler that it knows is gone, the operator gives it another by `--peer`.
+        if self.directory.schedulers.keys().all(|id| env.machine(*id).gone) {
+            self.learn(env.checks.state().directory());
+        }
         self.streams.retain(|_, stream| env.network.is_open(*stream));
         for scheduler in self.directory.schedulers.keys() {
             if !self.streams.contains_key(scheduler)

@@ -13,7 +13,7 @@ fn seeds() -> Range<u64> {
 }
 
 /// Per hundred runs: about half of what is usual.
-const LEAST_ACTIVITY: [(Happening, u64); 11] = [
+const LEAST_ACTIVITY: [(Happening, u64); 23] = [
     (Happening::Election, 170),
     (Happening::Compaction, 1500),
     (Happening::CatchUpBySnapshot, 35),
@@ -25,6 +25,18 @@ const LEAST_ACTIVITY: [(Happening, u64); 11] = [
     (Happening::FailedDeploy, 90),
     (Happening::Release, 1200),
     (Happening::Adoption, 110),
+    (Happening::HostLoss, 4),
+    (Happening::Replacement, 10),
+    (Happening::HostReturn, 3),
+    (Happening::Cordon, 25),
+    (Happening::Drain, 25),
+    (Happening::Uncordon, 50),
+    (Happening::Pause, 25),
+    (Happening::Resume, 25),
+    (Happening::HandOver, 55),
+    (Happening::LeaderRemoval, 25),
+    (Happening::FollowerRemoval, 20),
+    (Happening::HostRemoval, 40),
 ];
 
 #[test]
