@@ -60,6 +60,8 @@ pub struct Consensus {
     unsynced: VecDeque<Unsynced>,
     /// Committed entries, oldest first, each with the write that it waits for.
     unapplied: VecDeque<(u64, Entry)>,
+    /// The commit index that it found on disk.
+    loaded_commit: u64,
     last_write: u64,
     synced_write: u64,
     synced_term: u64,
@@ -78,6 +80,7 @@ struct Unsynced {
 impl Consensus {
     pub fn new(id: NodeId, stored: Stored, options: Options) -> Result<Self> {
         let (synced_term, last_image_index) = (stored.hard_state.term, stored.image.index());
+        let loaded_commit = stored.hard_state.commit;
         let config = raft::Config {
             id: id.0,
             applied: last_image_index,
@@ -100,6 +103,7 @@ impl Consensus {
             forwarded: Forwarded::default(),
             unsynced: VecDeque::new(),
             unapplied: VecDeque::new(),
+            loaded_commit,
             last_write: 0,
             synced_write: 0,
             synced_term,
@@ -253,13 +257,15 @@ impl Consensus {
         }
         self.raw.mut_store().append(&write.entries);
         let committed = ready.take_committed_entries();
-        if ready.must_sync() || committed.iter().any(changes_members) {
+        let loaded_commit = self.loaded_commit;
+        let must_wait = |entry: &Entry| changes_members(entry) && entry.index > loaded_commit;
+        if ready.must_sync() || committed.iter().any(must_wait) {
             self.store(write, effects);
         }
         // A removed scheduler stops for good once it is told. So the change waits until its commit
         // is on disk: after a crash that undid it, this one might need the other's vote.
         for entry in committed {
-            let awaited_write = if changes_members(&entry) { self.last_write } else { 0 };
+            let awaited_write = if must_wait(&entry) { self.last_write } else { 0 };
             self.unapplied.push_back((awaited_write, entry));
         }
 
