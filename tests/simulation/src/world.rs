@@ -167,7 +167,7 @@ impl World {
         }
     }
 
-    /// A scheduler that missed its own removal is told by any other that it calls.
+    /// A scheduler that missed its own removal is refused by the others, and then switched off.
     fn turn_away_removed(&mut self) {
         let is_told = |id: &NodeId| {
             let mut others = self.schedulers.iter();

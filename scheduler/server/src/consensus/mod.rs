@@ -16,7 +16,7 @@ use berth_model::units::Timestamp;
 use berth_wire::disk;
 use protobuf::Message as _;
 pub use raft::eraftpb::Message;
-use raft::eraftpb::{ConfChange, Entry, EntryType, MessageType};
+use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, MessageType};
 use raft::{RawNode, SnapshotStatus, StateRole};
 
 use self::forwarded::Forwarded;
@@ -62,6 +62,8 @@ pub struct Consensus {
     unapplied: VecDeque<(u64, Entry)>,
     /// The commit index that it found on disk.
     loaded_commit: u64,
+    /// The highest commit index that another scheduler has told it of.
+    vouched_commit: u64,
     last_write: u64,
     synced_write: u64,
     synced_term: u64,
@@ -104,6 +106,7 @@ impl Consensus {
             unsynced: VecDeque::new(),
             unapplied: VecDeque::new(),
             loaded_commit,
+            vouched_commit: 0,
             last_write: 0,
             synced_write: 0,
             synced_term,
@@ -163,6 +166,10 @@ impl Consensus {
         {
             self.has_forgotten |= is_current;
             return;
+        }
+        // A heartbeat is answered without waiting for the disk.
+        if message.msg_type != MessageType::MsgHeartbeatResponse {
+            self.vouched_commit = self.vouched_commit.max(message.commit);
         }
         // raft-rs refuses what it cannot use, such as an answer from a stranger.
         let _ = self.raw.step(message);
@@ -320,8 +327,12 @@ impl Consensus {
         if self.raw.snap().is_some() {
             self.unapplied.clear();
         }
-        let synced = self.synced_write;
-        while let Some((_, entry)) = self.unapplied.pop_front_if(|(write, _)| *write <= synced) {
+        let (own, synced, vouched) = (self.id(), self.synced_write, self.vouched_commit);
+        // If it led when its own removal was committed, it must stay until another knows of that.
+        let is_due = |(write, entry): &mut (u64, Entry)| {
+            *write <= synced && (entry.index <= vouched || !removes(entry, own))
+        };
+        while let Some((_, entry)) = self.unapplied.pop_front_if(is_due) {
             self.apply(&entry, touched, effects)
                 .with_context(|| format!("cannot apply log entry {}", entry.index))?;
         }
@@ -376,4 +387,10 @@ impl Consensus {
 
 fn changes_members(entry: &Entry) -> bool {
     entry.entry_type == EntryType::EntryConfChange
+}
+
+fn removes(entry: &Entry, id: NodeId) -> bool {
+    changes_members(entry)
+        && ConfChange::parse_from_bytes(&entry.data)
+            .is_ok_and(|it| it.change_type == ConfChangeType::RemoveNode && it.node_id == id.0)
 }
