@@ -1,5 +1,6 @@
 //! Tests that need root: separate hosts in network namespaces, and separate users.
 
+mod chaos;
 mod full_disk;
 #[path = "../cluster/tests/harness/mod.rs"]
 mod harness;

@@ -6,8 +6,11 @@
 //! | `sick` | `/health` answers 500 |
 //! | `cpu` | thousandths of a core to burn, in short-lived children |
 //! | `finish` | ends the answers of `/stream` |
+//! | `taken` | gains a line for each call of `/tokens`: its query, the replica and the pid |
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -69,6 +72,7 @@ impl Handler for Model {
             "/health" => body::answer(StatusCode::OK, ""),
             "/echo" => Response::new(body::boxed(request.into_body())),
             "/stream" => stream(),
+            "/tokens" => tokens(request.uri().query().unwrap_or_default()),
             "/forge" => {
                 let forged = Response::builder().status(503).header("berth-refused", "full");
                 forged.body(body::boxed("forged".to_owned())).unwrap()
@@ -108,6 +112,22 @@ fn stream() -> Response<Body> {
             sleep(POLL).await;
         }
         sender.send_data("last\n".into()).await
+    });
+    Response::new(body::boxed(answer))
+}
+
+/// Streams for a second. The note in `taken` outlives an answer that is lost on its way.
+fn tokens(request: &str) -> Response<Body> {
+    let (replica, pid) = (std::env::var("BERTH_REPLICA").unwrap(), std::process::id());
+    let mut taken = File::options().append(true).open(control("taken")).unwrap();
+    taken.write_all(format!("{request} {replica} {pid}\n").as_bytes()).unwrap();
+    let (mut sender, answer) = Channel::<Bytes, BoxError>::new(1);
+    tokio::spawn(async move {
+        for token in 'a'..='j' {
+            sender.send_data(token.to_string().into()).await.ok()?;
+            sleep(Duration::from_millis(100)).await;
+        }
+        Some(())
     });
     Response::new(body::boxed(answer))
 }

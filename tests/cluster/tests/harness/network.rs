@@ -50,6 +50,27 @@ impl Network {
         ip
     }
 
+    /// Silently drops the packets from some hosts to others, but none going the other way.
+    pub fn cut(&self, from: &[&str], to: &[&str]) {
+        let sources: Vec<_> = from.iter().map(|host| self.ip_of(host)).collect();
+        let rules = format!(
+            "add table ip cuts; add chain ip cuts input {{ type filter hook input priority 0; }}; \
+             add rule ip cuts input ip saddr {{ {} }} drop",
+            sources.join(", ")
+        );
+        to.iter().for_each(|host| self.nft(host, &rules));
+    }
+
+    /// Undoes every cut of the packets to `host`.
+    pub fn mend(&self, host: &str) {
+        self.nft(host, "add table ip cuts; delete table ip cuts");
+    }
+
+    fn nft(&self, host: &str, rules: &str) {
+        let status = self.command_on(host, "nft".as_ref()).arg(rules).status().unwrap();
+        assert!(status.success(), "nft {rules}");
+    }
+
     /// Unlike `ip netns exec`, this keeps the cgroup mounts.
     pub fn command_on(&self, host: &str, program: &Path) -> Command {
         self.ip_of(host);
