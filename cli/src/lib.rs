@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod demo;
+mod manual;
 mod services;
 mod settings;
 mod terminal;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Runs model servers on your GPU hosts, scales them with load, and routes requests to them.
 #[derive(Parser)]
@@ -33,6 +34,9 @@ enum Command {
     /// The model server that `berth dev --demo` deploys.
     #[command(hide = true)]
     SampleModel,
+    /// Writes man pages and shell completions, for a package.
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -50,6 +54,7 @@ fn run() -> Result<()> {
     let (runtime, result);
     match settings::parse::<Berth, services::Service>()?.command {
         Command::Supervise { dir } => return berth_supervisor::run(&dir),
+        Command::Manual { dir } => return manual::write(Berth::command(), &dir),
         Command::Service(service) => {
             let is_light = matches!(service, services::Service::Agent(_));
             runtime = if is_light { single_thread() } else { tokio::runtime::Runtime::new() }?;
