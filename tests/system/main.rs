@@ -5,6 +5,7 @@ mod full_disk;
 #[path = "../cluster/tests/harness/mod.rs"]
 mod harness;
 mod isolation;
+mod package;
 
 use crate::harness::{Cluster, Network, Sandbox};
 

@@ -1,0 +1,4 @@
+//! The Debian package, its units, and `berth doctor`.
+
+mod machine;
+mod units;
