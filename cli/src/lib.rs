@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod demo;
+mod doctor;
 mod manual;
 mod services;
 mod settings;
@@ -28,6 +29,8 @@ enum Command {
     Service(services::Service),
     #[command(flatten)]
     Client(commands::Command),
+    /// Check this host and its reach to the cluster, and print the fix for each failure.
+    Doctor(doctor::Flags),
     /// Started by an agent, beside each replica.
     #[command(hide = true)]
     Supervise { dir: PathBuf },
@@ -63,6 +66,10 @@ fn run() -> Result<()> {
         Command::Client(command) => {
             runtime = single_thread()?;
             result = runtime.block_on(command.run());
+        }
+        Command::Doctor(flags) => {
+            runtime = single_thread()?;
+            result = runtime.block_on(doctor::run(flags));
         }
         Command::SampleModel => {
             runtime = single_thread()?;

@@ -36,6 +36,9 @@ async fn the_package_serves_by_name_and_no_restart_or_upgrade_touches_a_model() 
     let misnamed = control.try_sh(&curl("other.berth.test", "/e/m/")).await;
     assert_has(&misnamed.failed(), "no alternative certificate subject name matches");
 
+    assert_has(&control.sh("berth doctor").await, "within 5s");
+    assert_has(&workers[0].sh("BERTH_CONFIG= berth doctor").await, "reached 2 of 2");
+
     let before = pids_once_ready(&control).await;
     let stream = curl(NAME, "/e/m/stream");
     control.sh(&format!("({stream}; echo ended $?) >/root/stream 2>&1 &")).await;
@@ -67,6 +70,7 @@ async fn the_package_serves_by_name_and_no_restart_or_upgrade_touches_a_model() 
         );
     }
     assert_eq!(control.sh("systemctl show --value -p NRestarts berth-scheduler").await, "0");
+    assert_has(&workers[0].sh("journalctl --unit berth-agent").await, "replicas keep running");
 
     let purge = "dpkg --purge berth 2>&1";
     assert_has(&workers[0].sh(purge).await, "replicas are still running");
