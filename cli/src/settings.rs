@@ -28,6 +28,15 @@ pub fn parse<All: Parser, Services: Subcommand>() -> Result<All> {
     Ok(All::from_arg_matches(&command.get_matches_from(words))?)
 }
 
+/// The parser's own report would quote the line, which may hold a token.
+pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = std::fs::read_to_string(path)?;
+    toml::from_str(&text).map_err(|error| {
+        let before = text.bytes().take(error.span().unwrap_or_default().start);
+        anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message())
+    })
+}
+
 fn first_line(error: clap::Error) -> anyhow::Error {
     let text = error.to_string();
     anyhow!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
@@ -44,7 +53,7 @@ fn configurable(service: Command) -> Command {
 }
 
 fn flags_from_file(path: &Path, service: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
-    let table: toml::Table = std::fs::read_to_string(path)?.parse()?;
+    let table: toml::Table = read_toml(path)?;
     let settable = || service.get_arguments().filter(|arg| arg.get_id() != "config");
     let mut flags = Vec::new();
     for (key, value) in table {

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use berth_model::ids::Address;
 use berth_wire::{disk, tls};
 use serde::{Deserialize, Serialize};
+
+use crate::settings::read_toml;
 
 const FILE: &str = "client.toml";
 const CA_FILE: &str = "ca.pem";
@@ -50,13 +52,8 @@ impl ClientConfig {
 
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let text = std::fs::read_to_string(path)?;
-            // The parser's own report quotes the line, which may be the token's.
-            let mut config: Self = toml::from_str(&text).map_err(|error| {
-                let before = text.bytes().take(error.span().unwrap_or_default().start);
-                let line = 1 + before.filter(|byte| *byte == b'\n').count();
-                anyhow::anyhow!("line {line}: {}", error.message())
-            })?;
+            let mut config: Self = read_toml(path)?;
+            ensure!(!config.token.trim().is_empty(), "its token is empty");
             config.ca_file = path.canonicalize()?.with_file_name("").join(&config.ca_file);
             anyhow::Ok(config)
         };

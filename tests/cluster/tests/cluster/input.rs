@@ -53,10 +53,12 @@ async fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
         ("cpu = 3", "has no setting \"cpu\""),
         ("http-port = 70000", "70000"),
         ("demo = 'yes'", "true or false"),
+        ("\njoin = berth-join-unquoted", "line 2"),
     ] {
         dev.sandbox.write("bad.toml", content);
         let error = dev.run("dev --config bad.toml").await.failed();
         assert_has(&error, "bad.toml");
+        assert!(!error.contains("berth-join"), "{error}");
         assert_has(&error, expected);
     }
 }
