@@ -3,19 +3,17 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clap::{Arg, Command, Subcommand, ValueHint};
+use clap::{Command, Subcommand};
 use clap_complete::Shell;
 
 use crate::services::Service;
+use crate::settings::configurable;
 
 pub fn write(berth: Command, dir: &Path) -> Result<()> {
-    let file = Arg::new("config").long("config").value_name("FILE").value_hint(ValueHint::FilePath);
-    let file = file.help("A TOML file of these flags");
     // Completions would offer hidden commands too.
-    let shown =
-        berth.get_subcommands().filter(|each| !each.is_hide_set()).cloned().map(|each| {
-            if Service::has_subcommand(each.get_name()) { each.arg(&file) } else { each }
-        });
+    let shown = berth.get_subcommands().filter(|each| !each.is_hide_set()).cloned().map(|each| {
+        if Service::has_subcommand(each.get_name()) { configurable(each) } else { each }
+    });
     let mut berth = Command::new("berth")
         .version(env!("CARGO_PKG_VERSION"))
         .about(berth.get_about().cloned().unwrap_or_default())

@@ -42,7 +42,7 @@ fn first_line(error: clap::Error) -> anyhow::Error {
     anyhow!("{}", text.lines().next().unwrap_or_default().trim_start_matches("error: "))
 }
 
-fn configurable(service: Command) -> Command {
+pub fn configurable(service: Command) -> Command {
     let with_variables = service.mut_args(|arg| {
         let name = arg.get_long().unwrap_or_default().replace('-', "_").to_uppercase();
         arg.env(format!("BERTH_{name}")).hide_env_values(true)

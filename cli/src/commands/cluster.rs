@@ -1,6 +1,7 @@
 //! `berth cluster`.
 
 use std::io::{IsTerminal, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -90,7 +91,7 @@ impl Cluster {
             Self::Restore { file, data_dir, name, passphrase } => {
                 let backup = read_at_most(&file, LARGE_FRAME)?;
                 recovery::restore(
-                    &DataDir::open(&data_dir)?,
+                    &open_as_owner(&data_dir)?,
                     &backup,
                     &passphrase.read(false)?,
                     name.resolve().0,
@@ -99,13 +100,26 @@ impl Cluster {
             }
             Self::Recover { data_dir } => {
                 ensure!(data_dir.is_dir(), "{} does not exist", data_dir.display());
-                recovery::recover(&DataDir::open(&data_dir)?)?;
+                recovery::recover(&open_as_owner(&data_dir)?)?;
                 next_steps(&data_dir)
             }
         };
         print(&done);
         Ok(())
     }
+}
+
+/// Files that root made in the service's directory would be unreadable to the service.
+fn open_as_owner(dir: &Path) -> Result<DataDir> {
+    if let Ok(owner) = dir.metadata().map(|it| it.uid()) {
+        let is_ours = owner == nix::unistd::geteuid().as_raw();
+        ensure!(
+            is_ours,
+            "{} belongs to another user; run this with `sudo -u '#{owner}'`",
+            dir.display()
+        );
+    }
+    DataDir::open(dir)
 }
 
 fn next_steps(dir: &Path) -> String {
