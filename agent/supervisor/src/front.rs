@@ -74,6 +74,8 @@ struct Front {
 }
 
 impl Handler for Front {
+    const LINGERS: bool = true;
+
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         self.answer(request).await.unwrap_or_else(|refusal| {
             let mut response = body::answer(StatusCode::SERVICE_UNAVAILABLE, "");

@@ -1,6 +1,7 @@
 //! Accepting connections and serving HTTP/1.1 and HTTP/2 on them.
 
 use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -27,6 +28,9 @@ const FIRST_REQUEST_LIMIT: Duration = Duration::from_secs(10);
 const HEADER_LIMIT: Duration = Duration::from_secs(620);
 
 pub trait Handler: Send + Sync + 'static {
+    /// Whether a connection ends only once the caller has closed it too. It costs a descriptor.
+    const LINGERS: bool = false;
+
     fn handle(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -75,6 +79,7 @@ async fn greet<H: Handler>(
     // Tokens of a streamed answer must not wait for a full packet.
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return converse(stream, handler, stop).await };
+    let kept = H::LINGERS.then(|| stream.as_fd().try_clone_to_owned());
     let handshake = tokio::time::timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(tls).accept(stream));
     match stop.run_until_cancelled(handshake).await {
         Some(Ok(Ok(stream))) => {
@@ -82,12 +87,24 @@ async fn greet<H: Handler>(
             tokio::select! {
                 biased;
                 () = handler.barred(&chain) => {}
-                () = converse(stream, handler.clone(), stop) => {}
+                () = converse(stream, handler.clone(), stop) => {
+                    if let Some(Ok(socket)) = kept {
+                        let _ = tokio::time::timeout(hop::PING_LIMIT, linger(socket)).await;
+                    }
+                }
             }
         }
         Some(Ok(Err(error))) => tracing::debug!("a TLS handshake failed: {error}"),
         Some(Err(_)) | None => {}
     }
+}
+
+/// A closed socket answers a late ping or window update with a reset, and drops what it has not
+/// yet delivered.
+async fn linger(socket: OwnedFd) -> std::io::Result<u64> {
+    let mut socket = TcpStream::from_std(socket.into())?;
+    socket.shutdown().await?;
+    tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
 }
 
 async fn converse<H: Handler>(
