@@ -21,8 +21,7 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use imbl::OrdMap;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{SetOnce, watch};
 
 use crate::forward::forward;
 use crate::link::Connector;
@@ -33,7 +32,7 @@ pub struct Gateway {
     serving: ArcSwap<Serving>,
     table: watch::Sender<RouteTable>,
     connector: Connector,
-    removed: CancellationToken,
+    expelled: SetOnce<String>,
 }
 
 #[derive(Clone, Default)]
@@ -63,7 +62,7 @@ impl Gateway {
             serving: ArcSwap::default(),
             table: watch::Sender::new(table.clone()),
             connector: Connector { tls: Arc::new(tls).into(), unreachable: Arc::default() },
-            removed: CancellationToken::new(),
+            expelled: SetOnce::new(),
         });
         gateway.serve(&table, table.endpoints.keys());
         tokio::spawn(save_changes(gateway.table.subscribe(), dir.to_owned()));
@@ -79,10 +78,9 @@ impl Gateway {
         let _ = self.table.subscribe().wait_for(|table| table.stamp != Stamp::default()).await;
     }
 
-    /// Ends if this member is removed from the cluster.
+    /// Ends if this member is removed from the cluster, or is a copy.
     pub async fn removal(&self) -> anyhow::Error {
-        self.removed.cancelled().await;
-        berth_model::command::Rejection::Removed.into()
+        anyhow::anyhow!(self.expelled.wait().await.clone())
     }
 
     async fn follow(self: Arc<Self>, mut uplink: Uplink<RouteUpdate>) {
@@ -96,8 +94,8 @@ impl Gateway {
                     uplink.report(&GatewayReport { stamp: table.stamp, unreachable });
                 }
                 received = uplink.receive() => {
-                    if matches!(received, Received::Removed) {
-                        self.removed.cancel();
+                    if let Received::Expelled(why) = received {
+                        let _ = self.expelled.set(why);
                     } else if let Received::Update(update) = received
                         && let Some(changed) = table.merge(update)
                     {

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
-use berth_model::command::Rejection;
 use berth_model::hardware::Inventory;
 use berth_model::ids::{Address, HostName, Name, NodeId, ReplicaId};
 use berth_model::limits::{MAX_LOG_TAIL_LINES, REPORT_INTERVAL, SUSPECT_AFTER};
@@ -151,12 +150,12 @@ impl Agent {
 
     /// Runs until it is dropped, which leaves the replicas running. If it is sent an order, it
     /// passes that to every replica and returns once they have all stopped. It does the same,
-    /// and fails, if the host is removed from the cluster.
+    /// and fails, if the cluster expels it.
     pub async fn run(mut self, mut stop_replicas: mpsc::UnboundedReceiver<Order>) -> Result<()> {
         let start = tokio::time::Instant::now() + REPORT_INTERVAL;
         let mut seconds = tokio::time::interval_at(start, REPORT_INTERVAL);
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut changed, mut closing, mut removed) = (true, false, false);
+        let (mut changed, mut closing, mut expelled) = (true, false, None);
         while !closing || self.reconciler.running().next().is_some() {
             if changed {
                 self.converge();
@@ -164,39 +163,40 @@ impl Agent {
                 self.uplink.report(&self.reconciler.report(self.host_use.clone(), use_of));
             }
             changed = tokio::select! {
-                _ = seconds.tick() => {
-                    self.sense();
-                    self.save_assignments().await;
-                    true
-                }
-                received = self.uplink.receive() => match received {
-                    Received::Update(assignments) => self.receive(assignments).await,
-                    Received::Question(send, receive) => {
-                        tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
-                        false
-                    }
-                    Received::Removed => {
-                        (closing, removed) = (true, true);
-                        self.close(Order::Drain)
-                    }
-                },
-                Ok(()) = self.renewals.changed() => {
-                    if let Some(renewed) = self.renewals.borrow().supervisor_credential() {
-                        self.runtime.change_trust(|trust| trust.credential = renewed);
-                    }
-                    false
-                }
-                Some(news) = self.news.recv() => self.hear(news),
-                Some(order) = stop_replicas.recv() => {
-                    closing = true;
-                    self.close(order)
-                }
-            };
+                            _ = seconds.tick() => {
+                                self.sense();
+                                self.save_assignments().await;
+                                true
+                            }
+                            received = self.uplink.receive() => match received {
+                                Received::Update(assignments) => self.receive(assignments).await,
+                                Received::Question(send, receive) => {
+                                    tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
+                                    false
+                                }
+                                Received::Expelled(why) => {
+             tracing::error!("{why}; stopping its replicas");
+            (closing, expelled) = (true, Some(why));
+                                    self.close(Order::Drain)
+                                }
+                            },
+                            Ok(()) = self.renewals.changed() => {
+                                if let Some(renewed) = self.renewals.borrow().supervisor_credential() {
+                                    self.runtime.change_trust(|trust| trust.credential = renewed);
+                                }
+                                false
+                            }
+                            Some(news) = self.news.recv() => self.hear(news),
+                            Some(order) = stop_replicas.recv() => {
+                                closing = true;
+                                self.close(order)
+                            }
+                        };
         }
-        if removed {
+        if let Some(why) = expelled {
             // Otherwise each restart would run them until a scheduler answered.
             Assignments::default().save(self.dir.path())?;
-            return Err(Rejection::Removed.into());
+            anyhow::bail!(why);
         }
         Ok(())
     }

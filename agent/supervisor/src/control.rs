@@ -1,6 +1,9 @@
 //! The socket on which an agent, now or after its restart, watches and stops this supervisor.
 
+use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_wire::codec;
@@ -9,6 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::protocol::{FromAgent, Order, Status, Trust};
+
+const RECORD_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The most urgent order so far.
 #[derive(Clone)]
@@ -21,7 +26,12 @@ impl Orders {
     }
 }
 
-pub fn listen(status: watch::Receiver<Status>, trust: watch::Sender<Trust>) -> Result<Orders> {
+/// Deleting the launch `record` is an order too, since no agent could ever adopt the replica.
+pub fn listen(
+    record: File,
+    status: watch::Receiver<Status>,
+    trust: watch::Sender<Trust>,
+) -> Result<Orders> {
     let listener =
         std::os::unix::net::UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     listener.local_addr().context("only an agent can start a supervisor")?;
@@ -30,10 +40,16 @@ pub fn listen(status: watch::Receiver<Status>, trust: watch::Sender<Trust>) -> R
     let mut terminate = signal(SignalKind::terminate())?;
     let (given, orders) = watch::channel(None);
     tokio::spawn(async move {
+        let mut checks = tokio::time::interval(RECORD_CHECK_INTERVAL);
         loop {
             tokio::select! {
                 Ok((agent, _)) = listener.accept() => {
                     tokio::spawn(attend(agent, status.clone(), given.clone(), trust.clone()));
+                }
+                _ = checks.tick() => {
+                    if record.metadata().is_ok_and(|file| file.nlink() == 0) {
+                        raise(&given, Order::Drain);
+                    }
                 }
                 _ = terminate.recv() => raise(&given, Order::Hurry),
             }

@@ -35,12 +35,13 @@ pub fn run(dir: &Path) -> Result<()> {
     nix::unistd::setsid().context("only an agent can start a supervisor")?;
     // Orphans become our children, so a server that daemonizes is still counted and stopped.
     nix::sys::prctl::set_child_subreaper(true)?;
+    let record = std::fs::File::open(dir.join(Launch::FILE))?;
     // One thread: the model server is tied to the life of the thread that starts it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         let status = watch::Sender::new(Status::default());
         let (trust_updates, trust) = watch::channel(launch.trust.clone());
-        let orders = control::listen(status.subscribe(), trust_updates)?;
+        let orders = control::listen(record, status.subscribe(), trust_updates)?;
         let gate = Arc::new(Gate::new(launch.template.concurrency_limit));
         Keeper::new(dir, launch, gate, status, trust).run(orders).await;
         Ok(())

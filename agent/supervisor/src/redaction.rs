@@ -4,6 +4,9 @@ use std::io::{self, Read};
 
 const MASK: &[u8] = b"[secret]";
 
+/// Shorter lines of a secret, such as a lone brace, would mask too much else.
+const SHORTEST_LINE: usize = 8;
+
 pub struct Redacted<R> {
     source: R,
     /// Longest first, so that one which begins another does not leave its end showing.
@@ -15,6 +18,14 @@ pub struct Redacted<R> {
 
 impl<R: Read> Redacted<R> {
     pub fn new(source: R, mut secrets: Vec<Vec<u8>>) -> Self {
+        // A shell's `echo $KEY` prints a key's lines with spaces between them.
+        let lines = secrets
+            .iter()
+            .flat_map(|secret| secret.split(|byte| *byte == b'\n'))
+            .map(<[u8]>::trim_ascii);
+        let lines: Vec<_> =
+            lines.filter(|line| line.len() >= SHORTEST_LINE).map(Vec::from).collect();
+        secrets.extend(lines);
         secrets.retain(|secret| !secret.is_empty());
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Self { source, secrets, held: Vec::new(), ready: io::Cursor::default() }
@@ -66,6 +77,15 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn each_line_of_a_secret_is_masked_by_itself() {
+        let (secret, mut shown) = (b"{\n  first-line\r\nsecond-line\n}".to_vec(), String::new());
+        Redacted::new(&b"{ first-line second-line }"[..], vec![secret])
+            .read_to_string(&mut shown)
+            .unwrap();
+        assert_eq!(shown, "{ [secret] [secret] }");
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {

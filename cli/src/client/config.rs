@@ -33,7 +33,8 @@ pub fn default_dev_dir() -> Result<PathBuf> {
 }
 
 impl ClientConfig {
-    /// Writes `client.toml` and `ca.pem` into `dir`.
+    /// Writes `client.toml` and `ca.pem` into `dir`. A token that is there stays, since the
+    /// operator may have replaced the first.
     pub fn write<'a>(
         dir: &Path,
         schedulers: impl Iterator<Item = &'a Address>,
@@ -42,7 +43,8 @@ impl ClientConfig {
     ) -> Result<()> {
         let api = schedulers.map(|address| format!("https://{address}")).collect();
         disk::replace_file(&dir.join(CA_FILE), tls::certificate_to_pem(ca).as_bytes())?;
-        let config = Self { api, ca_file: CA_FILE.into(), token: token.into() };
+        let token = Self::read(&dir.join(FILE)).map_or(token.into(), |earlier| earlier.token);
+        let config = Self { api, ca_file: CA_FILE.into(), token };
         disk::replace_file(&dir.join(FILE), toml::to_string(&config)?.as_bytes())
     }
 

@@ -100,7 +100,7 @@ impl Cluster {
             }
             Self::Recover { data_dir } => {
                 ensure!(data_dir.is_dir(), "{} does not exist", data_dir.display());
-                recovery::recover(&open_as_owner(&data_dir)?)?;
+                recovery::recover(&open_as_owner(&data_dir)?).await?;
                 next_steps(&data_dir)
             }
         };
@@ -127,7 +127,7 @@ fn next_steps(dir: &Path) -> String {
         "{0} now holds the cluster's only scheduler, in a new epoch, paused. Next:\n  \
          1. Start `berth scheduler` on it. It writes {0}/client.toml.\n  \
          2. If no earlier scheduler had its address, restart agents and gateways with --peer ADDRESS.\n  \
-         3. Check `berth status`, apply any later specs, and run `berth cluster resume`.",
+         3. Check `berth status`, repeat any later changes, and run `berth cluster resume`.",
         dir.display()
     )
 }

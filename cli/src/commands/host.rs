@@ -26,8 +26,13 @@ pub enum Host {
     },
     /// End a cordon or a drain.
     Uncordon { name: Name },
-    /// Remove a host that is empty or silent, for good.
-    Remove { name: Name },
+    /// Remove a host that is empty or lost, for good.
+    Remove {
+        name: Name,
+        /// Remove it although it has replicas and is not lost. They stop, and are replaced after.
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 impl Host {
@@ -49,8 +54,10 @@ impl Host {
                 }
                 (name, if detach { "draining" } else { "drained" })
             }
-            Self::Remove { name } => {
-                client.change(Method::DELETE, &format!("members/agent/{name}")).await?;
+            Self::Remove { name, force } => {
+                client
+                    .change(Method::DELETE, &format!("members/agent/{name}?force={force}"))
+                    .await?;
                 (name, "removed")
             }
         };

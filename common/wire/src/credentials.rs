@@ -82,6 +82,12 @@ impl Credentials {
         saved
     }
 
+    /// Keeps a copy from taking the original's place the next time that one restarts.
+    pub(crate) fn set_aside(&self) {
+        let path = self.dir.join(Identity::FILE);
+        let _ = std::fs::rename(&path, path.with_added_extension("refused"));
+    }
+
     /// Renews whenever it is due, through whichever of `schedulers` answers.
     pub async fn keep_renewed(&self, schedulers: impl Fn() -> Vec<Address>) -> ! {
         // The wall clock may jump, so no sleep is long.

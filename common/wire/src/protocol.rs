@@ -74,6 +74,8 @@ pub enum Answer {
     Unavailable(String),
     /// The caller is no longer a member, and should stop.
     Removed,
+    /// Another holder of the caller's identity is running, at this address. The caller should stop.
+    Copy(String),
 }
 
 impl Answer {
@@ -82,6 +84,10 @@ impl Answer {
         match self {
             Self::Refused(why) | Self::Unavailable(why) => why,
             Self::Removed => berth_model::command::Rejection::Removed.to_string(),
+            Self::Copy(original) => format!(
+                "this data directory is a copy of a member that runs at {original}; \
+                 empty it, and join with a new token"
+            ),
             _ => "it gave an unexpected answer".into(),
         }
     }

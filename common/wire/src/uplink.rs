@@ -23,8 +23,8 @@ pub enum Received<T> {
     Update(T),
     /// A stream that a scheduler opened in order to ask something.
     Question(SendStream, RecvStream),
-    /// This member has been removed from the cluster.
-    Removed,
+    /// This process must stop, for the reason given: it was removed, or is a copy.
+    Expelled(String),
 }
 
 /// It also keeps the member's certificates renewed. Dropping it closes the connections.
@@ -148,11 +148,16 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
             Hello { epoch: self.directory.borrow().stamp.epoch, purpose: self.purpose.clone() };
         let (Call { connection, mut send, mut receive }, answer) =
             quic::greet(connection, &hello).await?;
-        if matches!(answer, Answer::Removed) {
-            self.deliver(Received::Removed).await;
+        if matches!(answer, Answer::Copy(_)) {
+            self.credentials.set_aside();
         }
-        if !matches!(answer, Answer::Welcome) {
-            bail!(answer.trouble());
+        match answer {
+            Answer::Welcome => {}
+            Answer::Removed | Answer::Copy(_) => {
+                self.deliver(Received::Expelled(answer.trouble())).await;
+                return std::future::pending().await;
+            }
+            other => bail!(other.trouble()),
         }
         up.mark();
         tracing::debug!("connected to the scheduler at {scheduler}");

@@ -6,6 +6,7 @@
 
 mod api;
 mod bootstrap;
+mod claims;
 pub mod consensus;
 mod control;
 mod core;

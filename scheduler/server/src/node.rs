@@ -15,6 +15,7 @@ use berth_wire::credentials::Credentials;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot, watch};
 
+use crate::claims::Claims;
 use crate::consensus::{Consensus, RequestId, Write, WriteError, WriteResult};
 use crate::peers::Peers;
 use crate::subscribers::Subscribers;
@@ -26,6 +27,7 @@ const QUORUM_LIMIT: Duration = Duration::from_secs(5);
 pub struct Node {
     pub credentials: Arc<Credentials>,
     pub cluster_key: CipherKey,
+    pub claims: Claims,
     joined_in_epoch: u64,
     /// Where it is now and what it runs, which the state may not say yet.
     pub record: SchedulerRecord,
@@ -64,6 +66,7 @@ impl Node {
         let node = Self {
             credentials,
             cluster_key: cluster_key.clone(),
+            claims: Claims::default(),
             joined_in_epoch: membership.epoch,
             record,
             leader: watch::Sender::default(),

@@ -1,16 +1,20 @@
 //! Backups, and starting a cluster again from one or from a single surviving scheduler.
 
-use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
 use berth_model::access::MemberRole;
 use berth_model::command::{CLUSTER_VERSION, SchedulerRecord};
-use berth_model::ids::Name;
+use berth_model::ids::{Name, NodeId};
 use berth_model::state::{AuditRecord, Member, State};
 use berth_wire::cipher::CipherKey;
 use berth_wire::clock::wall_now;
 use berth_wire::disk::{self, DataDir};
 use berth_wire::identity::{Identity, Keys};
+use berth_wire::quic::Dialer;
 use berth_wire::token;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 use crate::bootstrap::{self, ClusterSeed};
 use crate::consensus::{Consensus, FORMAT, Options};
@@ -62,7 +66,7 @@ pub fn restore(dir: &DataDir, backup: &[u8], passphrase: &str, name: Name) -> Re
 }
 
 /// Makes a stopped scheduler the only one of a new, paused epoch.
-pub fn recover(dir: &DataDir) -> Result<()> {
+pub async fn recover(dir: &DataDir) -> Result<()> {
     let dir = dir.path();
     let identity = Identity::load_as(MemberRole::Scheduler, dir)?;
     let Identity { membership, keys } =
@@ -78,13 +82,30 @@ pub fn recover(dir: &DataDir) -> Result<()> {
     consensus.advance(wall_now(), &mut Vec::new())?;
     let mut state = consensus.state().clone();
     ensure!(
-        state.schedulers.contains_key(&membership.id),
+        state.schedulers.contains_key(&membership.id)
+            || consensus.image().voters.contains(&membership.id.0),
         "this scheduler never caught up, or was removed; use another"
     );
+    ensure_others_are_down(&state, membership.id, &membership.ca).await?;
     refound(&mut state, &keys, membership.name, "recover from one scheduler")?;
     let cluster_key = membership.cluster_key.context("the identity has no cluster key")?;
     let seed = ClusterSeed { state, ca: membership.ca, cluster_key };
     bootstrap::establish(dir, &store, seed, keys, membership.certificates.public_names).map(drop)
+}
+
+/// One that is running may have later changes, and would be barred with them.
+async fn ensure_others_are_down(state: &State, own: NodeId, ca: &[u8]) -> Result<()> {
+    let (dialer, mut calls) = (Arc::new(Dialer::new(ca, None)?), JoinSet::new());
+    for (_, record) in state.schedulers.clone().into_iter().filter(|(id, _)| *id != own) {
+        let dialer = dialer.clone();
+        calls.spawn(async move { dialer.connect(&record.address).await.map(|_| record.address) });
+    }
+    match calls.join_all().await.into_iter().flatten().next() {
+        Some(address) => bail!(
+            "the scheduler at {address} is running; if a majority is gone for good, stop it first"
+        ),
+        None => Ok(()),
+    }
 }
 
 fn refound(state: &mut State, keys: &Keys, name: Name, action: &str) -> Result<()> {
@@ -101,6 +122,7 @@ fn refound(state: &mut State, keys: &Keys, name: Name, action: &str) -> Result<(
         .or(state.schedulers.values().next())
         .context("it names no scheduler")?;
     let record = SchedulerRecord { address: earlier.address.clone(), version: CLUSTER_VERSION };
+    state.removed.remove(&id);
     state.refound(
         id,
         Member { role: MemberRole::Scheduler, name: name.clone(), joined_with: None },

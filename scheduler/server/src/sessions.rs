@@ -2,29 +2,28 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
 use berth_model::command::Command;
+use berth_model::ids::Name;
 use berth_model::limits::REPORT_INTERVAL;
 use berth_model::state::Member;
 use berth_wire::clock::steady_now;
 use berth_wire::identity::Peer;
-use berth_wire::protocol::{Answer, Hello, Purpose, Subscription};
+use berth_wire::protocol::{Answer, Hello, Purpose};
 use berth_wire::quic::Call;
 use berth_wire::{codec, quic};
-use quinn::{Connection, Endpoint, Incoming};
+use quinn::{Endpoint, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::claims::Holder;
 use crate::node::Node;
 use crate::subscribers::Wants;
 use crate::{Event, enrolment, peers};
 
 /// Bounds the memory that callers can take before they have shown who they are.
 const MAX_STRANGERS: usize = 256;
-/// Long enough for a member that is alive to report.
-const RIVAL_LIMIT: Duration = REPORT_INTERVAL.saturating_mul(2);
 
 pub async fn accept_all(node: Arc<Node>, endpoint: Endpoint) {
     let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
@@ -71,8 +70,10 @@ async fn attend(
     let call =
         tokio::time::timeout(quic::HELLO_LIMIT, opening).await.context("it said nothing")??;
     let connection = call.connection.clone();
-    let _stranger = quic::peer(&connection).is_none().then_some(stranger);
+    let peer = quic::peer(&connection);
+    let _stranger = peer.is_none().then_some(stranger);
     let ended = converse(node, call).await;
+    peer.inspect(|peer| node.claims.release(peer.id, &connection));
     if let Err(error) = &ended {
         connection.close(0u32.into(), format!("{error:#}").as_bytes());
     }
@@ -84,11 +85,24 @@ async fn converse(node: &Arc<Node>, mut call: Call) -> Result<()> {
         tokio::time::timeout(quic::HELLO_LIMIT, codec::read(&mut call.receive, codec::SMALL_FRAME));
     let Hello { epoch, purpose } = hello.await.context("its greeting never ended")??;
     let (peer, own_epoch) = (quic::peer(&call.connection), node.epoch());
+    let rival = match peer.and_then(|peer| Some((peer.id, holder(&purpose, peer.role)?))) {
+        Some((id, holder)) => node.claims.claim(id, holder, &call.connection).await.err(),
+        None => None,
+    };
     let answer = match (purpose, peer.map(|peer| (peer.role, peer))) {
         _ if epoch > own_epoch => Answer::Unavailable(format!(
             "this scheduler is in epoch {own_epoch}, and the cluster has moved to {epoch}"
         )),
         (_, Some((_, peer))) if node.lock().is_removed(peer.id) => Answer::Removed,
+        // It joined after the backup that this cluster was restored from.
+        (_, Some((MemberRole::Scheduler, peer)))
+            if epoch < own_epoch
+                && !node.state().members.contains_key(&peer.id)
+                && !node.state().members.is_empty() =>
+        {
+            Answer::Removed
+        }
+        _ if let Some(rival) = rival => Answer::Copy(rival.to_string()),
         (Purpose::Join(request), _) => enrolment::join(node, request).await,
         (Purpose::Renew { keys, public_names, signature }, _)
             if keys.signed(&quic::fingerprint(&call.connection)?, &signature) =>
@@ -105,12 +119,12 @@ async fn converse(node: &Arc<Node>, mut call: Call) -> Result<()> {
             }
         }
         (Purpose::Assignments(subscription), Some((MemberRole::Agent, peer))) => {
-            subscribe(node, peer, Wants::Assignments, subscription, &mut call).await?
+            match subscribe(node, peer, Wants::Assignments, subscription.name, &mut call).await? {}
         }
         (
             Purpose::Routes(subscription),
             Some((MemberRole::Gateway | MemberRole::Scheduler, peer)),
-        ) => subscribe(node, peer, Wants::Routes, subscription, &mut call).await?,
+        ) => match subscribe(node, peer, Wants::Routes, subscription.name, &mut call).await? {},
         _ => Answer::Refused("the caller's certificate does not allow that".into()),
     };
     if let Answer::Refused(why) = &answer {
@@ -123,25 +137,27 @@ async fn converse(node: &Arc<Node>, mut call: Call) -> Result<()> {
     Ok(())
 }
 
-/// Returns an answer only if it refuses.
+/// For the lasting connections, of which each member has one.
+fn holder(purpose: &Purpose, role: MemberRole) -> Option<Holder> {
+    match (purpose, role) {
+        (Purpose::Raft(record), MemberRole::Scheduler) => {
+            Some(Holder::Raft { address: record.address.clone() })
+        }
+        (Purpose::Assignments(it), MemberRole::Agent)
+        | (Purpose::Routes(it), MemberRole::Gateway | MemberRole::Scheduler) => {
+            Some(Holder::Subscriber { instance: it.instance })
+        }
+        _ => None,
+    }
+}
+
 async fn subscribe(
     node: &Node,
     peer: Peer,
     wants: Wants,
-    Subscription { name, instance }: Subscription,
+    name: Name,
     call: &mut Call,
-) -> Result<Answer> {
-    if let Some(rival) = living_rival(node, peer, instance, &call.connection).await {
-        node.lock().subscribers.note_clone(
-            peer.id,
-            call.connection.remote_address().ip(),
-            steady_now(),
-        );
-        return Ok(Answer::Refused(format!(
-            "{} {name} is already running at {rival}, so this data directory is a copy; empty it and join again",
-            peer.role
-        )));
-    }
+) -> Result<Infallible> {
     let readmitting = async {
         let is_forgotten =
             || !node.state().members.contains_key(&peer.id) && peer.role != MemberRole::Scheduler;
@@ -155,32 +171,9 @@ async fn subscribe(
         std::future::pending().await
     };
     tokio::select! {
-        ended = exchange(node, peer, wants, instance, call) => match ended? {},
+        ended = exchange(node, peer, wants, call) => ended,
         never = readmitting => never,
     }
-}
-
-/// Another process with this identity that goes on reporting. A restart or a reboot leaves only a
-/// connection that has gone quiet.
-async fn living_rival(
-    node: &Node,
-    peer: Peer,
-    instance: [u8; 32],
-    connection: &Connection,
-) -> Option<std::net::IpAddr> {
-    let rival = || {
-        let inner = node.lock();
-        let other = inner
-            .subscribers
-            .get(peer.id)
-            .filter(|other| other.connection.close_reason().is_none())?;
-        let ip = other.connection.remote_address().ip();
-        let is_same = other.instance == instance && ip == connection.remote_address().ip();
-        (!is_same).then_some((other.reports, ip))
-    };
-    let (reports_before, _) = rival()?;
-    tokio::time::sleep(RIVAL_LIMIT).await;
-    rival().filter(|(reports, _)| *reports != reports_before).map(|(_, ip)| ip)
 }
 
 /// The certificate names the member, so it can report only for itself.
@@ -188,18 +181,11 @@ async fn exchange(
     node: &Node,
     Peer { id, .. }: Peer,
     wants: Wants,
-    instance: [u8; 32],
     call: &mut Call,
 ) -> Result<Infallible> {
     let mut frames = {
         let inner = &mut *node.lock();
-        inner.subscribers.add(
-            inner.core.consensus().state(),
-            id,
-            wants,
-            call.connection.clone(),
-            instance,
-        )
+        inner.subscribers.add(inner.core.consensus().state(), id, wants, call.connection.clone())
     };
     let sending = async {
         while let Some(frame) = frames.recv().await {
@@ -218,7 +204,6 @@ async fn exchange(
                 let report = codec::read(&mut call.receive, codec::REPORT_FRAME).await?;
                 node.lock().subscribers.hear_gateway(id, report, steady_now());
             }
-            node.lock().subscribers.count_report(id);
         }
     };
     tokio::select! {

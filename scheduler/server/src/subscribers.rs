@@ -1,7 +1,6 @@
 //! The agents and gateways that are connected, and what they are sent.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use berth_model::assignment::Assignments;
@@ -29,8 +28,6 @@ pub struct Subscribers {
     connected: BTreeMap<NodeId, Subscriber>,
     /// Apart from the rest, since every change of route goes to each.
     gateways: BTreeMap<NodeId, (Timestamp, Arc<GatewayReport>)>,
-    /// Where a second holder of a member's identity last called from.
-    clones: BTreeMap<NodeId, (Timestamp, IpAddr)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,8 +38,6 @@ pub enum Wants {
 
 pub struct Subscriber {
     pub connection: Connection,
-    pub instance: [u8; 32],
-    pub reports: u64,
     outbox: mpsc::Sender<Frame>,
 }
 
@@ -60,12 +55,7 @@ impl Subscriber {
 
 impl Subscribers {
     pub fn new(cluster_key: CipherKey) -> Self {
-        Self {
-            cluster_key,
-            connected: BTreeMap::new(),
-            gateways: BTreeMap::new(),
-            clones: BTreeMap::new(),
-        }
+        Self { cluster_key, connected: BTreeMap::new(), gateways: BTreeMap::new() }
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Subscriber> {
@@ -79,10 +69,9 @@ impl Subscribers {
         id: NodeId,
         wants: Wants,
         connection: Connection,
-        instance: [u8; 32],
     ) -> mpsc::Receiver<Frame> {
         let (outbox, frames) = mpsc::channel(QUEUED_FRAMES);
-        let subscriber = Subscriber { connection, instance, reports: 0, outbox };
+        let subscriber = Subscriber { connection, outbox };
         subscriber.send(&codec::frame(&Answer::Welcome).into());
         subscriber.send(&directory_frame(state));
         if wants == Wants::Routes {
@@ -96,10 +85,6 @@ impl Subscribers {
         frames
     }
 
-    pub fn count_report(&mut self, id: NodeId) {
-        self.connected.entry(id).and_modify(|subscriber| subscriber.reports += 1);
-    }
-
     pub fn hear_gateway(&mut self, id: NodeId, report: GatewayReport, now: Timestamp) {
         self.gateways.insert(id, (now, report.into()));
     }
@@ -109,16 +94,6 @@ impl Subscribers {
         let fresh =
             self.gateways.iter().filter(|(_, (heard, _))| now.since(*heard) < SUSPECT_AFTER);
         fresh.map(|(id, (_, report))| (*id, report.clone())).collect()
-    }
-
-    pub fn note_clone(&mut self, id: NodeId, from: IpAddr, now: Timestamp) {
-        self.clones.insert(id, (now, from));
-    }
-
-    pub fn clones(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, IpAddr)> {
-        let recent =
-            self.clones.iter().filter(move |(_, (at, _))| now.since(*at) < 3 * SUSPECT_AFTER);
-        recent.map(|(id, (_, from))| (*id, *from))
     }
 
     /// They call again, and are told why.

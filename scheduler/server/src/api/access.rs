@@ -84,6 +84,7 @@ pub async fn set_secret(
     value: Bytes,
 ) -> ApiResult<()> {
     caller.require(Role::Deploy)?;
+    api.require_trust(&caller)?;
     let fits_a_variable = (1..=MAX_SECRET_BYTES).contains(&value.len()) && !value.contains(&0);
     refuse_unless(
         fits_a_variable,

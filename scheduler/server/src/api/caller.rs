@@ -38,6 +38,8 @@ pub struct StaleMark(pub Arc<AtomicBool>);
 pub struct Options {
     project: Option<Name>,
     pub folder: Option<String>,
+    #[serde(default)]
+    pub force: bool,
     pub after: Option<u64>,
     pub lines: Option<u32>,
     pub replica: Option<ReplicaId>,

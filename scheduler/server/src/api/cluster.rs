@@ -8,11 +8,9 @@ use berth_model::command::Command;
 use berth_model::ids::{Name, NodeId};
 use berth_model::state::{AuditRecord, HostMode};
 use berth_model::units::count_of;
-use berth_wire::clock::steady_now;
 
 use super::{Api, ApiError, ApiResult, Caller, Shared, refuse_unless};
 use crate::bootstrap::ClusterSeed;
-use crate::consensus::WriteError;
 use crate::recovery;
 
 fn member(api: &Api, role: MemberRole, name: &Name) -> Result<NodeId, ApiError> {
@@ -46,26 +44,28 @@ pub async fn remove_member(
 ) -> ApiResult<()> {
     caller.require(Role::Admin)?;
     let id = member(&api, role, &name)?;
-    check_removal(&api, id, &name)?;
+    check_removal(&api, id, &name, caller.options.force)?;
     api.change(&caller, format!("remove {role} {name}"), Command::RemoveMember(id)).await
 }
 
-fn check_removal(api: &Api, id: NodeId, name: &Name) -> Result<(), ApiError> {
+fn check_removal(api: &Api, id: NodeId, name: &Name, force: bool) -> Result<(), ApiError> {
     let inner = api.node.lock();
-    let view = inner.core.view(steady_now());
-    if let Some(host) = view.state.hosts.get(&id).filter(|_| view.host(id).is_some()) {
+    let image = inner.core.consensus().image();
+    // That this one scheduler hears nothing from it is no proof that it is gone.
+    if let Some(host) = image.state.hosts.get(&id).filter(|host| !host.lost && !force) {
         let replicas = count_of(host.replicas.len(), "replica");
-        refuse_unless(
-            host.replicas.is_empty(),
-            format!("{name} has {replicas}; run `berth host drain {name}` first"),
-        )?;
+        let message =
+            format!("{name} has {replicas}; run `berth host drain {name}` first, or pass --force");
+        refuse_unless(host.replicas.is_empty(), message)?;
     }
-    let voters = &inner.core.consensus().image().voters;
-    let others: Vec<_> =
-        voters.iter().map(|voter| NodeId(*voter)).filter(|voter| *voter != id).collect();
-    let reachable = others.iter().filter(|other| inner.peers.reaches(**other)).count();
+    let others: Vec<_> = image.voters.iter().copied().filter(|voter| *voter != id.0).collect();
+    // The only voter is followed by a learner.
+    let successors = if others.is_empty() { &image.learners } else { &others };
+    let reachable = successors.iter().filter(|other| inner.peers.reaches(NodeId(**other))).count();
     refuse_unless(
-        others.len() == voters.len() || others.is_empty() || reachable * 2 > others.len(),
+        others.len() == image.voters.len()
+            || successors.is_empty()
+            || reachable * 2 > successors.len(),
         format!(
             "without {name}, a majority of the schedulers would be unreachable; remove those first"
         ),
@@ -87,10 +87,8 @@ pub async fn audit(State(api): Shared, caller: Caller) -> ApiResult<Vec<AuditRec
 /// All of the cluster, keys included. The CLI seals it with a passphrase that never comes here.
 pub async fn export(State(api): Shared, caller: Caller) -> Result<Vec<u8>, ApiError> {
     caller.require(Role::Admin)?;
-    // An old backup that passes for a new one is worse than none.
-    if caller.stale {
-        return Err(WriteError::NoQuorum.into());
-    }
+    // A command that changes nothing puts it on record, and shows that the state is current.
+    api.write(&caller, "cluster backup".into(), Command::Decide(Vec::new())).await?;
     let (ca, cluster_key) = (api.node.credentials.ca.clone(), api.node.cluster_key.clone());
     Ok(recovery::export(&ClusterSeed { state: api.node.state(), ca, cluster_key }))
 }

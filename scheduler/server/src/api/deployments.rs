@@ -28,14 +28,7 @@ pub fn missing(key: Key) -> ApiError {
 /// The body is a spec file.
 pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult<Vec<Applied>> {
     caller.require(Role::Deploy)?;
-    // Any host process can reach any model's loopback port.
-    if !api.dev && !api.node.state().trusted_projects.contains(&caller.project) {
-        let message = format!(
-            "project {0} may not run host processes until an admin runs `berth project trust {0}`",
-            caller.project
-        );
-        return Err(ApiError(StatusCode::FORBIDDEN, message));
-    }
+    api.require_trust(&caller)?;
     let parsed = tokio::task::spawn_blocking(move || berth_spec::parse(&file)).await;
     let mut specs = (parsed.expect("parsing does not panic"))
         .map_err(|problems| ApiError(StatusCode::BAD_REQUEST, problems.to_string()))?;
@@ -82,7 +75,11 @@ pub async fn watch(
     let Some(deployment) = view.state.deployments.get(&key) else {
         // A scheduler that is behind cannot tell "gone" from "not here yet".
         let behind = caller.options.after.is_some_and(|after| view.state.stamp.revision < after);
-        return Err(if behind { WriteError::NoQuorum.into() } else { missing(key) });
+        return Err(if behind || caller.stale {
+            WriteError::NoQuorum.into()
+        } else {
+            missing(key)
+        });
     };
     let deployment =
         status::deployment(view, &inner.subscribers.gateway_reports(view.now), &key, deployment);

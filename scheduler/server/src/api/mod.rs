@@ -111,6 +111,17 @@ impl Api {
         Ok(written?)
     }
 
+    /// For whatever may start a host process, since any of those can reach any model's port.
+    fn require_trust(&self, Caller { project, .. }: &Caller) -> Result<(), ApiError> {
+        if self.dev || self.node.state().trusted_projects.contains(project) {
+            return Ok(());
+        }
+        let message = format!(
+            "project {project} may not run host processes until an admin runs `berth project trust {project}`"
+        );
+        Err(ApiError(StatusCode::FORBIDDEN, message))
+    }
+
     /// A write with nothing to tell.
     async fn change(&self, caller: &Caller, action: String, command: Command) -> ApiResult<()> {
         self.write(caller, action, command).await.map(|_| Json(()))

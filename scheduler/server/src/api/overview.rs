@@ -11,13 +11,13 @@ use berth_policy::View;
 use berth_wire::clock::{steady_now, wall_now};
 
 use super::{ApiResult, Caller, Shared};
-use crate::node::Inner;
+use crate::node::{Inner, Node};
 use crate::status;
 
 pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
     caller.require(Role::Read)?;
     let (now, inner) = (steady_now(), api.node.lock());
-    let (schedulers, mut warnings) = (schedulers(&inner), local_warnings(&inner, now));
+    let (schedulers, mut warnings) = (schedulers(&inner), local_warnings(&api.node, &inner, now));
     let (view, reports) = (inner.core.view(now), inner.subscribers.gateway_reports(now));
     let (state, seen) = (view.state.clone(), view.seen.clone());
     // The rest grows with the fleet, and must not hold up Raft.
@@ -74,12 +74,12 @@ fn schedulers(inner: &Inner) -> Vec<SchedulerStatus> {
 }
 
 /// What only the scheduler that answers knows.
-fn local_warnings(inner: &Inner, now: Timestamp) -> Vec<String> {
+fn local_warnings(node: &Node, inner: &Inner, now: Timestamp) -> Vec<String> {
     let members = &inner.core.consensus().state().members;
-    let clones = inner.subscribers.clones(now).filter_map(|(id, from)| {
+    let clones = node.claims.refused(now).into_iter().filter_map(|(id, from)| {
         let member = members.get(&id)?;
         Some(format!(
-            "a copy of {} {} at {from} is being refused; empty its data directory",
+            "a copy of {} {} at {from} was refused, and told to stop",
             member.role, member.name
         ))
     });

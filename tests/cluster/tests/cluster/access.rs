@@ -118,3 +118,16 @@ async fn a_secret_reaches_its_replicas_and_is_shown_nowhere() {
     until("the new value is in use", value, |value| value == "hunter-two").await;
     assert_has(&cluster.run("secret delete hub").await.failed(), "deployment m uses that secret");
 }
+
+#[tokio::test]
+async fn a_replaced_admin_token_stays_in_the_client_file() {
+    let mut cluster = Cluster::start(1, &[]).await;
+    let (old, new) =
+        (cluster.env("BERTH_TOKEN").await, cluster.run("token create new --role admin").await.ok());
+    let path = cluster.sandbox.path("s0/client.toml");
+    std::fs::write(&path, std::fs::read_to_string(&path).unwrap().replace(&old, new.trim()))
+        .unwrap();
+    cluster.run("token revoke admin").await.ok();
+    cluster.add_scheduler().await;
+    assert_eq!(cluster.env("BERTH_TOKEN").await, new.trim());
+}

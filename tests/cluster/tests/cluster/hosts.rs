@@ -58,8 +58,8 @@ async fn a_silent_host_that_was_removed_stops_its_replicas_if_it_returns() {
     let pid = cluster.deploy("m", "").await.replicas[0].pid.unwrap();
     cluster.agents[0].kill();
     cluster.add_agent("--zone b").await;
-    cluster.until_status("it is suspect", |it| it.hosts[0].state == Presence::Suspect).await;
-    cluster.run("host remove a0").await.ok();
+    assert_has(&cluster.run("host remove a0").await.failed(), "--force");
+    cluster.run("host remove a0 --force").await.ok();
     cluster.until("m", "it has moved", |it| ready_on(it) == ["a1"]).await;
     assert!(is_running(pid));
     cluster.berth.sandbox.restart(&mut cluster.agents[0]);
@@ -70,8 +70,9 @@ async fn a_silent_host_that_was_removed_stops_its_replicas_if_it_returns() {
 async fn a_copy_of_a_running_agent_is_refused_and_reported() {
     let cluster = Cluster::start(1, &["a"]).await;
     cluster.sandbox.copy("a0", "copy");
-    let copy = cluster.sandbox.start("copy", "agent --data-dir copy --zone b");
-    copy.until_logged("this data directory is a copy").await;
+    let start_copy = async || cluster.run("agent --data-dir copy --zone b").await.failed();
+    assert_has(&start_copy().await, "this data directory is a copy");
+    assert_has(&start_copy().await, "has not joined a cluster");
     let status = cluster.status().await;
     assert_has(&status.warnings[0], "a copy of agent a0");
     assert_eq!((status.hosts[0].zone.as_str(), status.hosts[0].state), ("a", Presence::Ready));
@@ -106,4 +107,13 @@ async fn a_paused_cluster_starts_nothing_until_it_is_resumed() {
     assert_eq!(cluster.deployment("m").await.replicas, []);
     cluster.run("cluster resume").await.ok();
     cluster.until("m", "it is ready", |it| it.ready == 1).await;
+}
+
+#[tokio::test]
+async fn emptying_a_data_directory_stops_its_replicas() {
+    let mut cluster = Cluster::start(1, &["a"]).await;
+    let pid = cluster.deploy("m", "").await.replicas[0].pid.unwrap();
+    cluster.agents[0].kill();
+    std::fs::remove_dir_all(cluster.sandbox.path("a0")).unwrap();
+    until("it has stopped", async || is_running(pid), |running| !running).await;
 }

@@ -118,3 +118,32 @@ async fn supervisors_bar_a_removed_gateway_that_has_not_heard() {
     assert_has(&cluster.gateways[0].log(), "this member was removed");
     cluster.caller().await.describe("/e/m/").await;
 }
+
+#[tokio::test]
+async fn a_copy_of_a_running_scheduler_takes_nothing_from_it() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    cluster.schedulers[2].kill();
+    cluster.sandbox.copy("s2", "copy");
+    cluster.berth.sandbox.restart(&mut cluster.schedulers[2]);
+    // Only with the original back can this be committed.
+    cluster.schedulers[1].kill();
+    cluster.until_status("it has a majority", |it| !it.stale).await;
+    cluster.join_token("agent").await;
+    let copy = format!("scheduler --data-dir copy --listen {}", cluster.scheduler_address(9));
+    assert_has(&cluster.run(&copy).await.failed(), "this data directory is a copy");
+    cluster.join_token("agent").await;
+    assert_eq!(cluster.status().await.schedulers[2].address, cluster.scheduler_address(2));
+}
+
+#[tokio::test]
+async fn the_only_voter_can_be_removed_only_for_a_learner_that_is_up() {
+    let mut cluster = Cluster::start(2, &[]).await;
+    cluster.schedulers[1].stop(Signal::SIGTERM).await;
+    cluster.until_status("it is missed", |it| !it.schedulers[1].reachable).await;
+    assert_has(&cluster.run("cluster remove scheduler s0").await.failed(), "unreachable");
+    cluster.berth.sandbox.restart(&mut cluster.schedulers[1]);
+    cluster.until_status("it is back", |it| it.schedulers[1].reachable).await;
+    cluster.run("cluster remove scheduler s0").await.ok();
+    assert!(!cluster.schedulers[0].exit().await.success());
+    cluster.join_token("agent").await;
+}

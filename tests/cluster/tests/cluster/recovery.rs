@@ -52,6 +52,8 @@ async fn one_survivor_recovers_every_change_and_fences_the_others() {
     let mut cluster = Cluster::start(3, &["a"]).await;
     let pid = cluster.deploy("m", "").await.replicas[0].pid;
     assert_has(&cluster.run("cluster recover --data-dir s0").await.failed(), "is in use");
+    cluster.schedulers[0].kill();
+    assert_has(&cluster.run("cluster recover --data-dir s0").await.failed(), "is running");
     cluster.schedulers.iter_mut().for_each(|scheduler| scheduler.kill());
     cluster.run("cluster recover --data-dir s0").await.ok();
     cluster.berth.sandbox.restart(&mut cluster.schedulers[0]);
