@@ -201,15 +201,17 @@ fn readdress(request: &mut Request<Incoming>, called: &Called) -> http::Result<(
     Ok(())
 }
 
-/// Writes the whole table, so a burst of changes is saved once.
+/// Writes the whole table, so it rests in proportion: a small one is saved almost at once, and a
+/// large one once for each burst of changes.
 async fn save_changes(mut table: watch::Receiver<RouteTable>, dir: PathBuf) {
     while table.changed().await.is_ok() {
+        let started = std::time::Instant::now();
         let (latest, dir) = (table.borrow_and_update().clone(), dir.clone());
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || latest.save(&dir)).await {
             tracing::warn!("{error:#}");
             table.mark_changed();
             tokio::time::sleep(5 * REPORT_INTERVAL).await;
         }
-        tokio::time::sleep(REPORT_INTERVAL / 4).await;
+        tokio::time::sleep((started.elapsed() * 4).min(REPORT_INTERVAL)).await;
     }
 }

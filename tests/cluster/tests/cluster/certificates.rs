@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use berth_model::api::Presence;
+use berth_model::routes::RouteTable;
 use berth_model::units::Timestamp;
 use berth_wire::authority::Authority;
 use berth_wire::clock::wall_now;
@@ -56,6 +57,8 @@ async fn a_cluster_whose_certificates_have_all_expired_recovers_and_restarts_no_
     let authority = Authority::unseal(&state.sealed_ca_key, &key).unwrap();
     const OVER_A_YEAR: Duration = Duration::from_secs(400 * 24 * 3600);
     cluster.deploy("m", "").await;
+    let saved = async || RouteTable::load(&cluster.sandbox.path("g0")).unwrap().unwrap_or_default();
+    until("the gateway has saved the route", saved, |table| !table.endpoints.is_empty()).await;
 
     // With no scheduler to renew it, the supervisor is handed the expired certificate.
     for (member, service) in [("s0", 0), ("a0", 1), ("g0", 2)] {
