@@ -9,7 +9,8 @@ use berth_model::limits::DRAIN_DEADLINE;
 use berth_proxy::body::{self, Body};
 use berth_proxy::hop;
 use http::{Request, Response};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -37,7 +38,7 @@ pub struct Upstream {
 
 struct Connection {
     port: u16,
-    sender: SendRequest<Incoming>,
+    sender: SendRequest<Body>,
     /// Outlives hyper's own handle, which closes when a request is abandoned.
     socket: Option<std::net::TcpStream>,
 }
@@ -53,11 +54,12 @@ impl Upstream {
     pub async fn send(
         self: &Arc<Self>,
         permit: Permit,
-        mut request: Request<Incoming>,
+        request: Request<Incoming>,
     ) -> Result<Response<Body>, Failure> {
+        let (mut request, reusable) = gather_if_small(request).await.map_err(Failure::NoAnswer)?;
         let (port, mut exchange) = (
             permit.port,
-            Exchange { upstream: self.clone(), permit: Some(permit), connection: None },
+            Exchange { upstream: self.clone(), permit: Some(permit), connection: None, reusable },
         );
         loop {
             let reused = self.take_idle(port);
@@ -118,16 +120,33 @@ impl Upstream {
     }
 }
 
+/// A server that answers before it has the whole body may hang up without saying so, under the
+/// next request. So a small body goes out with its head, and only then is the connection reusable.
+async fn gather_if_small(request: Request<Incoming>) -> hyper::Result<(Request<Body>, bool)> {
+    let (head, body) = request.into_parts();
+    let is_small = body.is_end_stream()
+        || body.size_hint().exact().is_some_and(|size| size <= hop::HTTP1_BUFFER as u64);
+    let body = if is_small {
+        body::boxed(Full::new(body.collect().await?.to_bytes()))
+    } else {
+        body::boxed(body)
+    };
+    Ok((Request::from_parts(head, body), is_small))
+}
+
 /// One request's hold on a slot and a connection.
 struct Exchange {
     upstream: Arc<Upstream>,
     permit: Option<Permit>,
     connection: Option<Connection>,
+    reusable: bool,
 }
 
 impl Exchange {
     fn finish(mut self) {
-        if let Some(connection) = self.connection.take().filter(|it| !it.sender.is_closed()) {
+        if let Some(connection) =
+            self.connection.take().filter(|it| self.reusable && !it.sender.is_closed())
+        {
             self.upstream.idle.lock().push((Instant::now(), connection));
             self.upstream.has_idle.notify_one();
         }
