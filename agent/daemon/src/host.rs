@@ -53,6 +53,7 @@ impl Sensors {
             memory: Some(Memory(self.system.used_memory())),
             devices: gpus.usage,
             driver_fault: gpus.driver_fault,
+            ..HostUse::default()
         };
         (gpus.gpus, usage)
     }

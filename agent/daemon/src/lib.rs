@@ -1,6 +1,7 @@
 //! The agent: reads its host, reports to every scheduler, and converges on its assignments.
 
 mod host;
+mod hosting;
 mod leftovers;
 pub mod reconciler;
 mod runtime;
@@ -9,5 +10,6 @@ mod usage;
 
 pub use berth_supervisor::protocol::Order;
 pub use host::GpuChoice;
+pub use hosting::Hosting;
 pub use runtime::kill_replicas;
-pub use service::{Agent, Config, Hosting};
+pub use service::{Agent, Config};

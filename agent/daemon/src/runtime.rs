@@ -1,6 +1,6 @@
 //! Launching supervisors, and staying in touch with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,22 +11,22 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use berth_model::access::Secret;
-use berth_model::hardware::Booking;
+use berth_model::assignment::Assignment;
+use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::ReplicaId;
 use berth_model::report::Failure;
-use berth_model::spec::Template;
+use berth_model::spec::{Download, Template};
 use berth_supervisor::cgroup::{self, Cgroup};
 use berth_supervisor::log::Log;
 use berth_supervisor::protocol::{
-    CONTROL_SOCKET, FromAgent, HostSetup, Launch, Order, Status, Trust,
+    CONTROL_SOCKET, FromAgent, HostSetup, Launch, Order, Status, Steering, Trust,
 };
 use berth_wire::codec;
 use berth_wire::disk::Record;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, watch};
 
-use crate::leftovers;
+use crate::{Hosting, leftovers};
 
 pub enum News {
     Status(ReplicaId, Status),
@@ -44,11 +44,11 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(
+    pub async fn new(
         data_dir: &Path,
         host: HostSetup,
         trust: Trust,
-        environment: Vec<(OsString, OsString)>,
+        hosting: Hosting,
     ) -> Result<(Self, mpsc::Receiver<News>)> {
         DirBuilder::new().recursive(true).mode(0o700).create(data_dir.join("replicas"))?;
         let work = data_dir.join("work");
@@ -74,7 +74,7 @@ impl Runtime {
             tracing::debug!("this user may not make cgroups, so CPU is read from process trees");
         }
         let (news, receiver) = mpsc::channel(256);
-        let (data_dir, environment) = (data_dir.to_owned(), environment.into());
+        let (data_dir, environment) = (data_dir.to_owned(), hosting.environment.into());
         Ok((
             Self {
                 data_dir,
@@ -110,16 +110,35 @@ impl Runtime {
         Ok(adopted)
     }
 
+    pub fn engine(&self) -> Result<String, String> {
+        Err("this version runs no containers".into())
+    }
+
+    pub fn downloads(&self) -> BTreeSet<Download> {
+        BTreeSet::new()
+    }
+
+    /// Tells a running supervisor, if anything changed.
+    pub fn steer(&self, _replica: &ReplicaId, _change: impl FnOnce(&mut Steering)) {}
+
+    /// Has the supervisor kill the model server and start it again.
+    #[allow(dead_code)]
+    pub fn restart(&self, _replica: &ReplicaId, _reason: String) {}
+
+    /// `devices` readies the booked devices, and gives their UUIDs or the reason that it cannot. It
+    /// is dropped if the replica is stopped first.
     pub fn launch(
         &mut self,
         replica: ReplicaId,
-        booking: Booking,
+        assignment: Assignment,
         template: Template,
-        secrets: BTreeMap<String, Secret>,
+        devices: impl Future<Output = Result<Vec<DeviceId>, String>> + Send + 'static,
     ) {
+        let Assignment { booking, secrets, .. } = assignment;
         let name = format!("berth-{}-{replica}", self.host.id);
         let trust = self.trust.borrow().clone();
-        let link = self.link(Launch {
+        let mut link = self.link(Launch {
+            devices: Vec::new(),
             work_dir: self.work_dir_of(&replica),
             cgroup: self.cgroup_parent.as_ref().map(|parent| Cgroup::named(parent, &name)),
             host: self.host.clone(),
@@ -131,6 +150,10 @@ impl Runtime {
         });
         let (dir, environment) = (link.dir.clone(), self.environment.clone());
         tokio::spawn(async move {
+            match devices.await {
+                Ok(devices) => link.launch.devices = devices,
+                Err(why) => return link.exited(Some(why)).await,
+            }
             let launch = link.launch.clone();
             let started = tokio::task::spawn_blocking(move || start(&dir, &launch, &environment));
             match started.await.unwrap_or_else(|error| Err(error.into())) {

@@ -1,21 +1,21 @@
 //! The agent's event loop: feeds the reconciler, and carries out its effects.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+
 use std::net::{IpAddr, TcpListener};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
-use berth_model::hardware::Inventory;
+use berth_model::hardware::{Booking, DeviceId, Inventory};
 use berth_model::ids::{Address, HostName, Name, NodeId, ReplicaId};
 use berth_model::limits::{MAX_LOG_TAIL_LINES, REPORT_INTERVAL, SUSPECT_AFTER};
 use berth_model::report::{HostUse, ReplicaUse};
 use berth_model::units::{Cpu, Load, Memory};
-use berth_supervisor::protocol::{Account, HostSetup, Order, Status, Trust};
+use berth_supervisor::protocol::{HostSetup, Order, Status, Trust};
 use berth_wire::clock::steady_now;
 use berth_wire::credentials::Credentials;
 use berth_wire::disk::{DataDir, Record};
@@ -28,6 +28,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use crate::host::{GpuChoice, Sensors};
+use crate::hosting::Hosting;
 use crate::reconciler::{Effect, Event, Reconciler};
 use crate::runtime::{self, News, Runtime};
 use crate::usage;
@@ -51,14 +52,6 @@ pub struct Config {
     pub hosting: Hosting,
 }
 
-/// How model servers are run.
-#[derive(Clone)]
-pub struct Hosting {
-    pub run_as: Option<String>,
-    pub environment: Vec<(OsString, OsString)>,
-    pub allow_exposed: bool,
-}
-
 pub struct Agent {
     dir: DataDir,
     id: NodeId,
@@ -77,7 +70,7 @@ pub struct Agent {
 
 impl Agent {
     pub async fn start(dir: DataDir, config: Config) -> Result<Self> {
-        let run_as = config.hosting.run_as.as_deref().map(account).transpose()?;
+        let run_as = config.hosting.account()?;
         let applicant = Applicant {
             role: MemberRole::Agent,
             name: config.name,
@@ -111,8 +104,6 @@ impl Agent {
         let (cpu, memory) =
             (config.cpu.unwrap_or(spare_cpu), config.memory.unwrap_or(found_memory));
         let ports = config.ports.len() as u16;
-        let inventory =
-            Inventory { zone: config.zone, address, cpu, memory, gpus, simulated, ports };
 
         let host = HostSetup {
             id: identity.id(),
@@ -120,13 +111,15 @@ impl Agent {
             ports: config.ports,
             ca: identity.ca().to_vec(),
             run_as,
-            allow_exposed: config.hosting.allow_exposed,
+            allow_exposed: config.hosting.dev,
+            simulated,
         };
         let assigned = Assignments::load(dir.path())?.unwrap_or_default();
         let credential = identity.supervisor_credential().context("the identity is incomplete")?;
         let trust = Trust { credential, barred: assigned.barred.clone() };
-        let (mut runtime, news) =
-            Runtime::new(dir.path(), host, trust, config.hosting.environment)?;
+        let (mut runtime, news) = Runtime::new(dir.path(), host, trust, config.hosting).await?;
+        let (zone, engine) = (config.zone, runtime.engine());
+        let inventory = Inventory { zone, address, cpu, memory, gpus, simulated, ports, engine };
         let credentials = Credentials::new(dir.path(), identity, Vec::new(), config.renew_after)?;
         Ok(Self {
             id: credentials.id,
@@ -163,35 +156,35 @@ impl Agent {
                 self.uplink.report(&self.reconciler.report(self.host_use.clone(), use_of));
             }
             changed = tokio::select! {
-                            _ = seconds.tick() => {
-                                self.sense();
-                                self.save_assignments().await;
-                                true
-                            }
-                            received = self.uplink.receive() => match received {
-                                Received::Update(assignments) => self.receive(assignments).await,
-                                Received::Question(send, receive) => {
-                                    tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
-                                    false
-                                }
-                                Received::Expelled(why) => {
-             tracing::error!("{why}; stopping its replicas");
-            (closing, expelled) = (true, Some(why));
-                                    self.close(Order::Drain)
-                                }
-                            },
-                            Ok(()) = self.renewals.changed() => {
-                                if let Some(renewed) = self.renewals.borrow().supervisor_credential() {
-                                    self.runtime.change_trust(|trust| trust.credential = renewed);
-                                }
-                                false
-                            }
-                            Some(news) = self.news.recv() => self.hear(news),
-                            Some(order) = stop_replicas.recv() => {
-                                closing = true;
-                                self.close(order)
-                            }
-                        };
+                _ = seconds.tick() => {
+                    self.sense();
+                    self.save_assignments().await;
+                    true
+                }
+                received = self.uplink.receive() => match received {
+                    Received::Update(assignments) => self.receive(assignments).await,
+                    Received::Question(send, receive) => {
+                        tokio::spawn(answer_log_query(self.dir.path().to_owned(), send, receive));
+                        false
+                    }
+                    Received::Expelled(why) => {
+                        tracing::error!("{why}; stopping its replicas");
+                        (closing, expelled) = (true, Some(why));
+                        self.close(Order::Drain)
+                    }
+                },
+                Ok(()) = self.renewals.changed() => {
+                    if let Some(renewed) = self.renewals.borrow().supervisor_credential() {
+                        self.runtime.change_trust(|trust| trust.credential = renewed);
+                    }
+                    false
+                }
+                Some(news) = self.news.recv() => self.hear(news),
+                Some(order) = stop_replicas.recv() => {
+                    closing = true;
+                    self.close(order)
+                }
+            };
         }
         if let Some(why) = expelled {
             // Otherwise each restart would run them until a scheduler answered.
@@ -211,8 +204,9 @@ impl Agent {
             match effect {
                 Effect::Launch(id, booking, template) => {
                     tracing::info!("starting replica {id}");
-                    let secrets = self.reconciler.assigned().replicas[&id].secrets.clone();
-                    self.runtime.launch(id, booking, *template, secrets);
+                    let assignment = self.reconciler.assigned().replicas[&id].clone();
+                    let devices = self.devices_of(&booking);
+                    self.runtime.launch(id, assignment, *template, async { Ok(devices) });
                 }
                 Effect::Drain(id) => {
                     tracing::info!("stopping replica {id}");
@@ -221,13 +215,25 @@ impl Agent {
                 Effect::Forget(id) => self.runtime.forget(&id),
             }
         }
+        for (id, assignment) in &self.reconciler.assigned().replicas {
+            self.runtime.steer(id, |steering| steering.logging = assignment.logging);
+        }
+    }
+
+    fn devices_of(&self, booking: &Booking) -> Vec<DeviceId> {
+        let inventory = self.reconciler.inventory();
+        booking.claims.iter().filter_map(|claim| inventory.device_of(claim)).cloned().collect()
     }
 
     fn sense(&mut self) {
         let gpus;
         (gpus, self.host_use) = self.sensors.read();
-        self.reconciler
-            .handle(Event::Inventory(Inventory { gpus, ..self.reconciler.inventory().clone() }));
+        self.host_use.downloads = self.runtime.downloads();
+        self.reconciler.handle(Event::Inventory(Inventory {
+            gpus,
+            engine: self.runtime.engine(),
+            ..self.reconciler.inventory().clone()
+        }));
         let uses = self.reconciler.running().filter_map(|(id, booking)| {
             let (_, status) =
                 self.statuses.get(id).filter(|(at, _)| at.elapsed() < SUSPECT_AFTER)?;
@@ -250,7 +256,7 @@ impl Agent {
             }
         };
         if let Some((_, booking)) = self.reconciler.running().find(|(running, _)| **running == id) {
-            self.sensors.simulate_load(&booking.devices, busy.unwrap_or(Load(0)));
+            self.sensors.simulate_load(&self.devices_of(booking), busy.unwrap_or(Load(0)));
         }
         self.reconciler.handle(event)
     }
@@ -279,13 +285,6 @@ impl Agent {
             }
         }
     }
-}
-
-fn account(name: &str) -> Result<Account> {
-    ensure!(nix::unistd::geteuid().is_root(), "--run-as needs berth to run as root");
-    let user = nix::unistd::User::from_name(name)?;
-    let user = user.with_context(|| format!("there is no user named {name:?} (--run-as)"))?;
-    Ok(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() })
 }
 
 async fn ip_towards_schedulers(dir: &Path, peers: &[Address]) -> Result<IpAddr> {

@@ -39,7 +39,8 @@ pub fn run(dir: &Path) -> Result<()> {
     // One thread: the model server is tied to the life of the thread that starts it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let status = watch::Sender::new(Status::default());
+        let status =
+            watch::Sender::new(Status { ancestor: Some(std::process::id()), ..Status::default() });
         let (trust_updates, trust) = watch::channel(launch.trust.clone());
         let orders = control::listen(record, status.subscribe(), trust_updates)?;
         let gate = Arc::new(Gate::new(launch.template.concurrency_limit));

@@ -138,7 +138,7 @@ fn command(launch: &Launch, port: u16, output: PipeWriter) -> Result<Command> {
     let expand = |text: &String| text.replace("$(PORT)", &port);
     let mut words = model.command.iter().chain(&model.args).map(expand);
     let mut command = Command::new(words.next().context("the command is empty")?);
-    let devices: Vec<_> = launch.booking.devices.iter().map(ToString::to_string).collect();
+    let devices: Vec<_> = launch.devices.iter().map(ToString::to_string).collect();
     let folder = model.folder.as_ref().map_or(&*launch.work_dir, Path::new);
     ensure!(folder.is_dir(), "its folder {} does not exist", folder.display());
     if std::env::var_os("HOME").is_none() {

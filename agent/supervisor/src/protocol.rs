@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use berth_model::access::Secret;
-use berth_model::hardware::Booking;
+use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::{NodeId, ReplicaId};
 use berth_model::report::Life;
 use berth_model::spec::Template;
@@ -26,6 +26,8 @@ pub const CONTROL_SOCKET: &str = "control-v1";
 pub struct Launch {
     pub replica: ReplicaId,
     pub booking: Booking,
+    /// What its claims came to.
+    pub devices: Vec<DeviceId>,
     #[serde(with = "berth_model::json_inside")]
     pub template: Template,
     /// By variable.
@@ -59,6 +61,8 @@ pub struct HostSetup {
     pub run_as: Option<Account>,
     /// Lets a model server listen beyond loopback.
     pub allow_exposed: bool,
+    /// Its GPUs have no device files to give to a container.
+    pub simulated: bool,
 }
 
 /// The part of a supervisor's security that changes while it runs.
@@ -66,6 +70,14 @@ pub struct HostSetup {
 pub struct Trust {
     pub credential: Credential,
     pub barred: BTreeSet<NodeId>,
+}
+
+/// What else changes while a supervisor runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steering {
+    pub logging: bool,
+    /// Its GPUs are doing work, so a server that answers nothing may only be slow.
+    pub gpu_busy: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,6 +110,8 @@ pub struct Status {
     pub cpu: Option<Cpu>,
     /// The share of the last second with a request in flight.
     pub busy: Option<Load>,
+    /// Every process of the server is this one, or descends from it.
+    pub ancestor: Option<u32>,
 }
 
 impl Status {

@@ -55,7 +55,11 @@ impl Watcher<'_> {
     }
 
     async fn probe(&self) -> Probe {
-        health::probe(self.port, self.launch.template.model.health.as_deref()).await
+        let path = match &self.launch.template.model.probes.ready.check {
+            berth_model::spec::Check::Http(path) => Some(&**path),
+            _ => None,
+        };
+        health::probe(self.port, path).await
     }
 
     async fn until_healthy(&self) {

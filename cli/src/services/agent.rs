@@ -4,16 +4,14 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use berth_agent::{Agent, Config, GpuChoice, Hosting};
+use berth_agent::{Agent, Config, GpuChoice};
 use berth_model::ids::{HostName, Name};
 use berth_model::units::{Cpu, Memory};
 use clap::Args;
 
 use super::MemberFlags;
+use super::hosting_flags::HostingFlags;
 use super::signals::StopSignals;
-
-/// All that a model server inherits. The rest of the agent's environment may hold secrets.
-const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "LANG", "LC_ALL", "TZ"];
 
 #[derive(Args)]
 pub struct Flags {
@@ -43,9 +41,8 @@ pub struct HostFlags {
     /// The TCP ports that supervisors may listen on.
     #[arg(long, value_name = "FROM-TO", default_value = "21000-21999", value_parser = port_range)]
     pub port_range: RangeInclusive<u16>,
-    /// The user that model servers run as [default: nobody for a root agent, and otherwise you]
-    #[arg(long, value_name = "USER")]
-    pub run_as: Option<String>,
+    #[command(flatten)]
+    pub hosting: HostingFlags,
 }
 
 fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -57,13 +54,6 @@ fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
 pub async fn run(flags: Flags) -> Result<()> {
     let dir = flags.member.begin()?;
     let (name, name_was_chosen) = flags.member.name.resolve();
-    let hosting = Hosting {
-        run_as: flags.host.run_as.or(nix::unistd::geteuid().is_root().then(|| "nobody".into())),
-        environment: std::env::vars_os()
-            .filter(|(name, _)| INHERITED.iter().any(|kept| name == kept))
-            .collect(),
-        allow_exposed: false,
-    };
     let config = Config {
         join_token: flags.member.join,
         name,
@@ -78,7 +68,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         gpus: GpuChoice::Nvml,
         peers: flags.member.peer,
         renew_after: flags.member.renew_after,
-        hosting,
+        hosting: flags.host.hosting.for_agent(),
     };
     let agent = Agent::start(dir, config).await?;
     let mut signals = StopSignals::catch()?;

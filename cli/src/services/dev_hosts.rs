@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use berth_agent::{Agent, Config, GpuChoice, Hosting, Order};
+use berth_agent::{Agent, Config, GpuChoice, Order};
 use berth_gpu::sim::SimulatedGpus;
 use berth_model::access::MemberRole;
 use berth_model::hardware::GpuType;
@@ -105,14 +105,7 @@ impl Hosts {
     ) -> Result<()> {
         let (dir, planned) = (folder_in(dir), plan(simulated)?);
         remove_unplanned(&dir, &planned, running).await?;
-        // Commands get the user's own environment, as they would from the same shell.
-        let environment =
-            std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"BERTH_"));
-        let hosting = Hosting {
-            run_as: flags.run_as,
-            environment: environment.collect(),
-            allow_exposed: true,
-        };
+        let hosting = flags.hosting.for_dev();
         for Planned { folder, name, zone, gpus } in planned {
             let dir = DataDir::open(&dir.join(folder))?;
             let join_token = match Identity::load(dir.path())? {

@@ -4,6 +4,7 @@ mod agent;
 mod dev;
 mod dev_hosts;
 mod gateway;
+mod hosting_flags;
 mod operator_certificate;
 mod public_port;
 mod scheduler;

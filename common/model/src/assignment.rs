@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::access::Secret;
-use crate::hardware::Booking;
-use crate::ids::{NodeId, ReplicaId, Stamp};
+use crate::hardware::{Booking, DeviceId};
+use crate::ids::{Name, NodeId, ReplicaId, Stamp};
 use crate::spec::Template;
 
 /// The whole set. Whatever else runs on the host is to be drained.
@@ -16,22 +16,30 @@ pub struct Assignments {
     pub replicas: BTreeMap<ReplicaId, Assignment>,
     /// Removed gateways and schedulers, which supervisors must no longer admit.
     pub barred: BTreeSet<NodeId>,
+    /// When an operator last cleared each card's quarantine. A new number is a new order.
+    pub cleared: BTreeMap<DeviceId, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
+    pub project: Name,
     pub booking: Booking,
     /// Stays JSON text until the replica starts, so that one unknown field refuses one replica
     /// and not the whole set.
     pub template_json: String,
     /// By variable. A scheduler decrypts them as it sends them.
     pub secrets: BTreeMap<String, Secret>,
+    /// For its registry and its artifacts, by the secret's name. Decrypted likewise.
+    pub credentials: BTreeMap<Name, Secret>,
+    pub logging: bool,
 }
 
 impl Assignment {
-    pub fn new(booking: Booking, template: &Template, secrets: BTreeMap<String, Secret>) -> Self {
+    /// With no secrets.
+    pub fn new(project: Name, booking: Booking, template: &Template) -> Self {
         let template_json = serde_json::to_string(template).expect("a template is plain data");
-        Self { booking, template_json, secrets }
+        let (secrets, credentials) = (BTreeMap::new(), BTreeMap::new());
+        Self { project, booking, template_json, secrets, credentials, logging: true }
     }
 
     pub fn template(&self) -> Result<Template, String> {

@@ -1,11 +1,13 @@
 //! What agents and gateways tell every scheduler. None of it enters the Raft log as it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{DeviceId, Inventory};
 use crate::ids::{ReplicaId, Stamp};
+use crate::spec::Download;
 use crate::units::{Load, Memory};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +28,18 @@ pub struct HostUse {
     pub devices: BTreeMap<DeviceId, DeviceUse>,
     /// Trouble with the driver as a whole. A host without one has none.
     pub driver_fault: Option<String>,
+    /// Processes that hold a device and belong to no replica.
+    pub strangers: Vec<Stranger>,
+    /// The images and artifacts that it holds.
+    pub downloads: BTreeSet<Download>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stranger {
+    pub device: DeviceId,
+    pub pid: u32,
+    pub name: Option<String>,
+    pub memory: Option<Memory>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +65,17 @@ pub struct Life {
     pub restarts: u32,
     /// Kept until the server is next ready.
     pub last_failure: Option<Failure>,
+    /// Known once the server has been ready.
+    pub startup: Option<Startup>,
+}
+
+/// How long each phase of a start took. Pull and fetch run side by side.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Startup {
+    pub pull: Duration,
+    pub fetch: Duration,
+    /// From starting the server until it was ready.
+    pub load: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +92,10 @@ pub enum Condition {
     /// Cannot run as specified. It is tried again, but only a person can fix the cause.
     Broken,
     Draining,
+    /// The agent is getting its devices, image or files ready, and has come this far.
+    Preparing(String),
+    /// Its devices, image or files could not be had on this host. It has no process.
+    Unprepared,
 }
 
 /// What went wrong, with the model server's last output.
@@ -91,6 +120,8 @@ pub struct ReplicaUse {
     pub gpu: Option<Load>,
     /// `gpu` is the share of time with a request in flight, since its device has no duty cycle.
     pub gpu_from_requests: bool,
+    /// What its processes hold on its devices.
+    pub gpu_memory: Option<Memory>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SPECS_PER_FILE;
 use berth_model::spec::{
-    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
-    Violation,
+    Check, GpuAmount, GpuRequest, Model, Probe, Probes, Resources, Scaling, Settings, Spec,
+    Template, Utilization, Violation,
 };
 
 use crate::problems::{Problem, Problems, key_excerpt};
@@ -81,12 +81,21 @@ impl<'a> Reader<'a, '_> {
                 args: self.words("args"),
                 env,
                 secrets,
-                health: self.value("health", values::text).map(Into::into),
-                folder: None,
+                probes: Probes {
+                    ready: Probe {
+                        check: self
+                            .value("health", values::text)
+                            .map_or(Check::Tcp, |path| Check::Http(path.into())),
+                        ..Probe::default()
+                    },
+                    ..Probes::default()
+                },
+                ..Model::default()
             },
             resources: Resources {
                 cpu: self.value("resources.cpu", values::parsed),
                 memory: self.value("resources.memory", values::parsed),
+                shared_memory: None,
                 gpu: self.gpu(),
             },
             concurrency_limit: self.value("concurrencyLimit", values::count),
@@ -155,6 +164,7 @@ impl<'a> Reader<'a, '_> {
             deploy_timeout: self
                 .value("deployTimeout", values::duration)
                 .unwrap_or(default.deploy_timeout),
+            logging: default.logging,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The hard constraints: what a replica would book on a host, or why it cannot go there.
 
-use berth_model::hardware::{Booking, Device, Inventory, Shortage};
+use berth_model::hardware::{Booking, Claim, Gpu, Inventory, MigProfile, Part, Shortage};
 use berth_model::spec::{GpuAmount, GpuRequest, Resources};
 use berth_model::units::{Cpu, Memory};
 
@@ -42,14 +42,14 @@ pub fn book(wanted: &Resources, host: &Inventory, taken: &Booking) -> Result<Boo
             let devices = pick_devices(request, host, taken)?;
             let (part, whole) = fraction_of_host(&devices, host);
             let cpu = Cpu((host.cpu.0 * part / whole).max(1));
-            let ids = devices.iter().map(|device| device.id.clone()).collect();
+            let ids = devices.iter().map(|device| device.claim.clone()).collect();
             (ids, cpu, Memory(host.memory.0 * part / whole))
         }
     };
     let booking = Booking {
         cpu: wanted.cpu.unwrap_or(cpu),
         memory: wanted.memory.unwrap_or(memory),
-        devices,
+        claims: devices,
     };
     booking.check_fit(host, taken).map_err(|shortage| match shortage {
         Shortage::Cpu => Misfit::Cpu,
@@ -57,6 +57,27 @@ pub fn book(wanted: &Resources, host: &Inventory, taken: &Booking) -> Result<Boo
         Shortage::DeviceMissing(_) | Shortage::DeviceTaken(_) => Misfit::GpusTaken,
     })?;
     Ok(booking)
+}
+
+/// A whole GPU, or one partition of it.
+#[derive(Clone)]
+pub struct Device<'a> {
+    pub claim: Claim,
+    pub gpu: &'a Gpu,
+    pub profile: Option<&'a MigProfile>,
+}
+
+pub fn devices(host: &Inventory) -> impl Iterator<Item = Device<'_>> {
+    let all = host.gpus.iter().flat_map(|gpu| {
+        let parts =
+            gpu.partitions().iter().map(|it| (Part::Partition(it.uuid.clone()), Some(&it.profile)));
+        parts.chain([(Part::Whole, None)]).map(move |(part, profile)| Device {
+            claim: Claim { gpu: gpu.uuid.clone(), part },
+            gpu,
+            profile,
+        })
+    });
+    all.filter(|device| device.claim.is_offered(host))
 }
 
 fn pick_devices<'a>(
@@ -67,15 +88,15 @@ fn pick_devices<'a>(
     let (count, profile) = match &request.amount {
         GpuAmount::Whole(count) => (*count as usize, None),
         GpuAmount::Mig(profile) => (1, Some(profile)),
+        GpuAmount::Share(_) => return Err(Misfit::NoSuchGpu),
     };
-    let mut suitable: Vec<_> = (host.devices())
+    let mut suitable: Vec<_> = devices(host)
         .filter(|device| device.profile == profile)
         .filter(|device| request.kind.as_ref().is_none_or(|kind| *kind == device.gpu.kind))
         .collect();
     // One replica's GPUs are all of one type. Partitions fill the fullest card first.
     suitable.sort_by_key(|device| {
-        let parts = device.gpu.partitions().iter();
-        let in_use = parts.filter(|part| taken.devices.contains(&part.uuid)).count();
+        let in_use = taken.claims.iter().filter(|claim| claim.gpu == device.gpu.uuid).count();
         (&device.gpu.kind, std::cmp::Reverse(in_use))
     });
     let smallest_sufficient_group = |devices: &[Device<'a>]| {
@@ -84,7 +105,7 @@ fn pick_devices<'a>(
         Some(group[..count].to_vec())
     };
     smallest_sufficient_group(&suitable).ok_or(Misfit::NoSuchGpu)?;
-    suitable.retain(|device| !taken.devices.contains(device.id));
+    suitable.retain(|device| !taken.claims.contains(&device.claim));
     smallest_sufficient_group(&suitable).ok_or(Misfit::GpusTaken)
 }
 

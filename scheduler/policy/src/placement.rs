@@ -104,12 +104,13 @@ pub fn place(
 
 fn rank_host<'a>(id: NodeId, host: &'a Host, booking: &Booking, census: &Census) -> HostRank<'a> {
     let Host { inventory, booked, .. } = host;
-    let free = inventory.devices().filter(|device| !booked.devices.contains(device.id)).count();
+    let free =
+        fit::devices(inventory).filter(|device| !booked.claims.contains(&device.claim)).count();
     HostRank {
         siblings_in_zone: census.in_zone(&inventory.zone),
         holds_every_sibling: census.by_host.len() == 1 && census.by_host.contains_key(&id),
         idle: host.replicas.is_empty(),
-        devices_left: free - booking.devices.len(),
+        devices_left: free - booking.claims.len(),
         cpu_left: inventory.cpu.0 - booked.cpu.0 - booking.cpu.0,
         memory_left: inventory.memory.0 - booked.memory.0 - booking.memory.0,
         name: &host.name,
@@ -135,7 +136,7 @@ fn no_room(view: View, wanted: &Resources, misfits: &BTreeMap<Misfit, usize>) ->
         .collect();
     let mut reason = format!("needs {needs}; found {}", counts.join(", "));
     if misfits.keys().eq([&Misfit::NoSuchGpu]) {
-        let devices = view.state.hosts.values().flat_map(|host| host.inventory.devices());
+        let devices = view.state.hosts.values().flat_map(|host| fit::devices(&host.inventory));
         let offered: BTreeSet<_> =
             devices.map(|device| (&device.gpu.kind, device.profile)).collect();
         let offered = offered.into_iter().map(|(kind, profile)| match profile {

@@ -32,7 +32,11 @@ pub fn host(
     let (inventory, usage) = (&host.inventory, view.host(id).map(|report| &report.usage));
     let holders: BTreeMap<_, _> = (host.replicas.iter().filter(|id| may_see(id)))
         .flat_map(|id| {
-            view.state.replicas[id].booking.devices.iter().map(move |device| (device, id))
+            view.state.replicas[id]
+                .booking
+                .claims
+                .iter()
+                .filter_map(move |claim| Some((inventory.device_of(claim)?, id)))
         })
         .collect();
     let device = |uuid: &DeviceId, memory: Option<Memory>| {
@@ -153,10 +157,16 @@ fn replica(
         None if replica.stage != Stage::Starting => ReplicaState::Unknown,
         Some(Condition::Draining) => ReplicaState::Stopping,
         Some(Condition::Unhealthy) => ReplicaState::Unhealthy,
-        Some(Condition::BackingOff | Condition::Broken) => ReplicaState::Crashed,
-        Some(Condition::Waiting(_) | Condition::Starting | Condition::Ready) | None => {
-            ReplicaState::Starting
+        Some(Condition::BackingOff | Condition::Broken | Condition::Unprepared) => {
+            ReplicaState::Crashed
         }
+        Some(
+            Condition::Waiting(_)
+            | Condition::Preparing(_)
+            | Condition::Starting
+            | Condition::Ready,
+        )
+        | None => ReplicaState::Starting,
     };
     let problem = match condition {
         _ if host_is_silent => Some("its host is not reporting".into()),
@@ -170,7 +180,13 @@ fn replica(
         state,
         host: host.name.clone(),
         zone: view.state.zone_of(replica).clone(),
-        devices: replica.booking.devices.clone(),
+        devices: replica
+            .booking
+            .claims
+            .iter()
+            .filter_map(|claim| host.inventory.device_of(claim))
+            .cloned()
+            .collect(),
         pid: life.and_then(|life| life.pid),
         address: match replica.stage {
             Stage::Routed { port } => {

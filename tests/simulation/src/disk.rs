@@ -93,7 +93,7 @@ fn plant_damage(env: &Env, state: &mut State) {
     }
     if env.has(Bug::LosesLedgers) {
         for (id, _) in state.hosts.clone() {
-            Arc::make_mut(&mut state.hosts[&id]).booked.devices.clear();
+            Arc::make_mut(&mut state.hosts[&id]).booked.claims.clear();
         }
     }
 }

@@ -18,13 +18,12 @@ pub fn inventory(NodeId(host): NodeId, zone: &str) -> Inventory {
         profile: parsed(MIG_PROFILE),
         start: Some(start),
         memory: None,
+        managed: false,
+        fault: None,
     });
     let gpus = (0..4).map(|number| Gpu {
-        uuid: device("GPU", number),
-        kind: parsed("h100-80gb"),
-        memory: None,
         mig: (number == 3).then(|| Mig { compute_slices: 7, partitions: partitions.to_vec() }),
-        fault: None,
+        ..Gpu::new(device("GPU", number), parsed("h100-80gb"), None)
     });
     Inventory {
         zone: parsed(zone),
@@ -34,5 +33,6 @@ pub fn inventory(NodeId(host): NodeId, zone: &str) -> Inventory {
         gpus: gpus.collect(),
         simulated: true,
         ports: 1000,
+        engine: Ok("Docker".into()),
     }
 }

@@ -75,7 +75,12 @@ impl Service {
             Self::MuchMemory => (1, 7, None),
         };
         let gpu = amount.map(|amount| GpuRequest { kind: None, amount });
-        Resources { cpu: Some(Cpu::cores(cores)), memory: Some(Memory::gib(gib)), gpu }
+        Resources {
+            cpu: Some(Cpu::cores(cores)),
+            memory: Some(Memory::gib(gib)),
+            shared_memory: None,
+            gpu,
+        }
     }
 }
 

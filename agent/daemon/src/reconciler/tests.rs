@@ -22,20 +22,24 @@ fn gpu(number: u64) -> DeviceId {
 
 /// Replicas 0 and 3 want the same GPU, and no three fit the CPUs.
 fn booking(number: u64) -> Booking {
-    Booking { cpu: Cpu::cores(1), memory: Memory::gib(1), devices: vec![gpu(number)] }
+    Booking {
+        cpu: Cpu::cores(1),
+        memory: Memory::gib(1),
+        claims: vec![berth_model::hardware::Claim::whole(gpu(number))],
+    }
 }
 
 fn assignments(revision: u64, numbers: impl IntoIterator<Item = u64>) -> Assignments {
     let assign = |number| {
-        (id(number), Assignment::new(booking(number), &Template::default(), Default::default()))
+        (id(number), Assignment::new("p".parse().unwrap(), booking(number), &Template::default()))
     };
     let replicas = numbers.into_iter().map(assign).collect();
-    Assignments { stamp: Stamp { epoch: 1, revision }, replicas, barred: Default::default() }
+    Assignments { stamp: Stamp { epoch: 1, revision }, replicas, ..Assignments::default() }
 }
 
 fn inventory() -> Inventory {
     let kind = || "l4".parse().unwrap();
-    let card = |uuid| Gpu { uuid, kind: kind(), memory: None, mig: None, fault: None };
+    let card = |uuid| Gpu::new(uuid, kind(), None);
     Inventory {
         zone: "a".parse().unwrap(),
         address: "host".parse().unwrap(),
@@ -44,6 +48,7 @@ fn inventory() -> Inventory {
         gpus: (0..GPUS).map(gpu).map(card).collect(),
         simulated: true,
         ports: 1000,
+        engine: Ok("Docker".into()),
     }
 }
 
@@ -143,7 +148,7 @@ struct Host {
 
 impl Host {
     fn has_room_for(&self, booking: &Booking) -> bool {
-        let gpu_is_free = self.alive.values().all(|other| other.devices != booking.devices);
+        let gpu_is_free = self.alive.values().all(|other| other.claims != booking.claims);
         gpu_is_free && (self.alive.len() as u64) < CORES
     }
 

@@ -66,13 +66,8 @@ impl CardReader<'_> {
     fn card(&mut self, nvml: &Nvml, index: u32) -> Result<Gpu, Unreadable> {
         let card = nvml.device_by_index(index)?;
         let uuid = uuid(&card)?;
-        Ok(Gpu {
-            kind: card.name()?.parse()?,
-            memory: self.memory(&card, &uuid)?,
-            mig: self.mig(&card)?,
-            fault: None,
-            uuid,
-        })
+        let (kind, memory) = (card.name()?.parse()?, self.memory(&card, &uuid)?);
+        Ok(Gpu { mig: self.mig(&card)?, ..Gpu::new(uuid, kind, memory) })
     }
 
     fn mig(&mut self, card: &Device) -> Result<Option<Mig>, NvmlError> {
@@ -107,7 +102,7 @@ impl CardReader<'_> {
         };
         let start = optional(raw::partition_start(card, &device))?;
         let memory = self.memory(&device, &uuid)?;
-        Ok(Some(Partition { uuid, profile, start, memory }))
+        Ok(Some(Partition { uuid, profile, start, memory, managed: false, fault: None }))
     }
 
     /// Notes the memory in use, and returns the capacity.

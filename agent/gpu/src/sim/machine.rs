@@ -72,6 +72,8 @@ impl Machine {
         let memory = note_use(&card.uuid, self.visible_memory(card), duty);
         let mig = card.partitions.as_ref().map(|instances| {
             let partitions = instances.iter().map(|instance| Partition {
+                managed: false,
+                fault: None,
                 uuid: instance.uuid.clone(),
                 profile: instance.profile.clone(),
                 start: self.privileged.then_some(instance.memory_slices.start),
@@ -80,7 +82,7 @@ impl Machine {
             Mig { compute_slices: COMPUTE_SLICES, partitions: partitions.collect() }
         });
         let (uuid, kind) = (card.uuid.clone(), card.kind.clone());
-        survey.gpus.push(Gpu { uuid, kind, memory, mig, fault: None });
+        survey.gpus.push(Gpu { mig, ..Gpu::new(uuid, kind, memory) });
     }
 }
 

@@ -151,6 +151,7 @@ impl State {
                 lost: false,
                 replicas: Default::default(),
                 booked: Booking::default(),
+                cleared: Default::default(),
                 revision: entry.index,
             };
             self.hosts.insert(id, Arc::new(host));

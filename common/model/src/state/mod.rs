@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Grant, MemberRole, Secret, TokenHash};
 use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
-use crate::hardware::{Booking, Inventory};
+use crate::hardware::{Booking, DeviceId, Inventory};
 use crate::ids::{Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
 use crate::report::Failure;
 use crate::spec::{Model, Settings, Template};
@@ -120,6 +120,8 @@ pub struct Host {
     pub replicas: OrdSet<ReplicaId>,
     /// The sum of its replicas' bookings, stopping ones included.
     pub booked: Booking,
+    /// The entry in which an operator last cleared each card's quarantine.
+    pub cleared: BTreeMap<DeviceId, u64>,
     /// When its assignments last changed.
     pub revision: u64,
 }

@@ -16,10 +16,17 @@ impl State {
             .filter(|replica| !replica.is_stopping())
             .map(|replica| {
                 let StoredTemplate { template, secrets } = &*self.templates[&replica.template];
-                (
-                    replica.id.clone(),
-                    Assignment::new(replica.booking.clone(), template, secrets.clone()),
-                )
+                let owner = replica.deployment();
+                let credentials = template.model.credentials().filter_map(|name| {
+                    Some((name.clone(), self.secrets.get(&owner.sibling(name))?.sealed.clone()))
+                });
+                let assignment = Assignment {
+                    secrets: secrets.clone(),
+                    credentials: credentials.collect(),
+                    logging: self.deployments[owner].version.settings.logging,
+                    ..Assignment::new(owner.project.clone(), replica.booking.clone(), template)
+                };
+                (replica.id.clone(), assignment)
             })
             .collect();
         let barred = self.barred();
@@ -27,6 +34,7 @@ impl State {
             stamp: Stamp { revision: host.revision, ..self.stamp },
             replicas,
             barred,
+            cleared: host.cleared.clone(),
         })
     }
 

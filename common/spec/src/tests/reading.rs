@@ -14,23 +14,27 @@ fn with(lines: &str) -> Spec {
 
 #[test]
 fn every_key_reaches_the_spec() {
-    let model = Model {
-        secrets: Default::default(),
+    let mut model = Model {
         command: ["python3", "serve.py", "--port", "$(PORT)"].map(Into::into).into(),
         args: vec!["--fast".into()],
         env: [("MODEL".into(), "minilm".into())].into(),
-        health: Some("/health".into()),
-        folder: None,
+        ..Model::default()
     };
+    model.probes.ready.check = berth_model::spec::Check::Http("/health".into());
     let gpu = GpuRequest { kind: "h100-80gb".parse().ok(), amount: GpuAmount::Whole(2) };
-    let resources = Resources { cpu: Some(Cpu(100)), memory: Some(Memory::gib(4)), gpu: Some(gpu) };
+    let resources = Resources {
+        cpu: Some(Cpu(100)),
+        memory: Some(Memory::gib(4)),
+        shared_memory: None,
+        gpu: Some(gpu),
+    };
     let [interval, window, deploy_timeout] = [10, 120, 5400].map(Duration::from_secs);
     let utilization = Utilization { cpu: Some(50), gpu: Some(70), interval, window };
     let scaling = Scaling { min: 2, max: 8, utilization };
     let expected = Spec {
         name: "embed".parse().unwrap(),
         template: Template { model, resources, concurrency_limit: Some(16) },
-        settings: Settings { spread: Spread::Strict, scaling, deploy_timeout },
+        settings: Settings { spread: Spread::Strict, scaling, deploy_timeout, logging: true },
     };
     assert_eq!(read(FULL), [expected]);
 }

@@ -91,7 +91,7 @@ fn a_silent_host_keeps_its_bookings_until_it_reports() {
     fleet.commit(Command::Delete(key("m")));
     fleet.run(600);
     fleet.step();
-    assert_eq!(fleet.state.hosts[&NodeId(0)].booked.devices.len(), 1);
+    assert_eq!(fleet.state.hosts[&NodeId(0)].booked.claims.len(), 1);
     fleet.silent.clear();
     fleet.step();
     assert!(fleet.state.deployments.is_empty() && fleet.state.templates.is_empty());

@@ -35,6 +35,7 @@ pub fn ready() -> Life {
 
 pub fn usage(cpu: u32, gpu: Option<u32>) -> ReplicaUse {
     ReplicaUse {
+        gpu_memory: None,
         cpu: Some(Load::percent(cpu)),
         gpu: gpu.map(Load::percent),
         gpu_from_requests: false,
@@ -66,12 +67,12 @@ impl Fleet {
                 .state
                 .members
                 .insert(NodeId(id), Member { role: MemberRole::Agent, name, joined_with: None });
-            let gpu = |index| Gpu {
-                uuid: DeviceId(format!("GPU-{id}-{index}").into()),
-                kind: "h100-80gb".parse().unwrap(),
-                memory: None,
-                mig: None,
-                fault: None,
+            let gpu = |index| {
+                Gpu::new(
+                    DeviceId(format!("GPU-{id}-{index}").into()),
+                    "h100-80gb".parse().unwrap(),
+                    None,
+                )
             };
             let inventory = Inventory {
                 zone: zone.parse().unwrap(),
@@ -81,6 +82,7 @@ impl Fleet {
                 gpus: (0..*gpus).map(gpu).collect(),
                 simulated: true,
                 ports: 1000,
+                engine: Ok("Docker".into()),
             };
             fleet.commit(Command::RecordHosts(vec![(NodeId(id), inventory)]));
         }
@@ -99,6 +101,8 @@ impl Fleet {
             profile: "1g.10gb".parse().unwrap(),
             start: Some(start),
             memory: None,
+            managed: false,
+            fault: None,
         };
         gpu.mig = Some(Mig { compute_slices: 7, partitions: (0..7).map(part).collect() });
     }

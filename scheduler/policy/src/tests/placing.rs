@@ -23,7 +23,7 @@ fn a_gpu_replica_books_its_fraction_of_the_host_and_others_a_default() {
     fleet.apply("stated", "resources: {cpu: 100m, memory: 1Gi, gpu: {count: 1}}");
     let booked = |name| {
         let booking = &fleet.replicas(name)[0].booking;
-        (booking.cpu, booking.memory, booking.devices.len())
+        (booking.cpu, booking.memory, booking.claims.len())
     };
     assert_eq!(booked("two"), (Cpu::cores(14), Memory::gib(112), 2));
     assert_eq!(booked("plain"), (Cpu::cores(1), Memory::mib(512), 0));
@@ -42,7 +42,10 @@ fn eight_sliced_gpus_hold_56_replicas_a_card_at_a_time_and_no_whole_gpu() {
     );
     fleet.apply("m", "resources: {gpu: {mig: 1g.10gb}}; scaling: {min: 7}");
     assert!(
-        fleet.replicas("m").iter().all(|it| it.booking.devices[0].0.starts_with("MIG-GPU-0-0-"))
+        fleet
+            .replicas("m")
+            .iter()
+            .all(|it| it.booking.claims[0].to_string().starts_with("MIG-GPU-0-0-"))
     );
     fleet.apply("m", "resources: {gpu: {mig: 1g.10gb}}; scaling: {min: 57}");
     assert_eq!((fleet.replicas("m").len(), fleet.explain("m").pending.unwrap().count), (56, 1));
@@ -116,8 +119,8 @@ fn shrinking_empties_hosts() {
 fn applying_an_entry_checks_capacity_again() {
     let mut fleet = Fleet::of(&[("a", 1)]);
     fleet.apply("m", &gpus(1, 1, "none"));
-    let taken = fleet.replicas("m")[0].booking.devices.clone();
-    let booking = Booking { devices: taken, ..Booking::default() };
+    let taken = fleet.replicas("m")[0].booking.claims.clone();
+    let booking = Booking { claims: taken, ..Booking::default() };
     let place = Change::Place {
         replica: "m-x".parse().unwrap(),
         host: NodeId(0),
@@ -154,7 +157,7 @@ proptest! {
             prop_assert_eq!(layout.iter().sum::<usize>(), replicas);
             prop_assert!(counts.last().unwrap() - counts.first().unwrap() <= 1, "{layout:?}");
             prop_assert!(layout.iter().filter(|count| **count > 0).count() >= replicas.min(hosts.len()).min(2));
-            let devices: BTreeSet<_> = fleet.state.replicas.values().map(|it| &it.booking.devices[0]).collect();
+            let devices: BTreeSet<_> = fleet.state.replicas.values().map(|it| &it.booking.claims[0]).collect();
             prop_assert_eq!(devices.len(), fleet.state.replicas.len());
         }
     }

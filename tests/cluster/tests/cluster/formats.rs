@@ -82,7 +82,11 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let record = || SchedulerRecord { address: address(), version: 1 };
     let grant = || Grant { role: Role::Read, project: Some(parsed("p")) };
     let device = || DeviceId("GPU-1".into());
-    let booking = || Booking { cpu: Cpu(1), memory: Memory(2), devices: vec![device()] };
+    let booking = || Booking {
+        cpu: Cpu(1),
+        memory: Memory(2),
+        claims: vec![berth_model::hardware::Claim::whole(device())],
+    };
     let failure = || Failure { message: "m".into(), log: vec!["l".into()] };
     let life = || Life {
         condition: Condition::Draining,
@@ -90,20 +94,21 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         pid: Some(2),
         restarts: 3,
         last_failure: Some(failure()),
+        startup: None,
     };
     let partition = Partition {
         uuid: DeviceId("MIG-1".into()),
         profile: parsed("1g.5gb"),
         start: Some(3),
         memory: Some(Memory(4)),
+        managed: true,
+        fault: None,
     };
     let mig = Some(Mig { compute_slices: 7, partitions: vec![partition] });
     let gpus = vec![Gpu {
-        uuid: device(),
-        kind: parsed("l4"),
-        memory: Some(Memory(5)),
         mig,
         fault: Some("f".into()),
+        ..Gpu::new(device(), parsed("l4"), Some(Memory(5)))
     }];
     let inventory = Inventory {
         zone: parsed("z"),
@@ -113,6 +118,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         gpus,
         simulated: true,
         ports: 9,
+        engine: Ok("e".into()),
     };
     let changes = vec![
         Change::Scale { desired: 2, reason: "r".into() },
@@ -163,8 +169,14 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         memory: Some(Memory(4)),
         devices,
         driver_fault: Some("d".into()),
+        ..HostUse::default()
     };
-    let used = ReplicaUse { cpu: Some(Load(5)), gpu: Some(Load(6)), gpu_from_requests: true };
+    let used = ReplicaUse {
+        cpu: Some(Load(5)),
+        gpu: Some(Load(6)),
+        gpu_from_requests: true,
+        gpu_memory: Some(Memory(7)),
+    };
     let report = HostReport {
         inventory,
         stamp,
@@ -175,9 +187,16 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         booking: booking(),
         template_json: "{}".into(),
         secrets: [("K".into(), Secret(vec![1]))].into(),
+        project: parsed("p"),
+        credentials: [(parsed("c"), Secret(vec![2]))].into(),
+        logging: true,
     };
-    let assignments =
-        Assignments { stamp, replicas: [(replica(), assignment)].into(), barred: [id].into() };
+    let assignments = Assignments {
+        stamp,
+        replicas: [(replica(), assignment)].into(),
+        barred: [id].into(),
+        cleared: [(device(), 3)].into(),
+    };
     let targets = vec![Target {
         replica: replica(),
         host: id,
@@ -223,7 +242,12 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("to-supervisor", codec::encode(&[FromAgent::Stop(Order::Kill), FromAgent::Trust(trust)])),
         (
             "from-supervisor",
-            codec::frame(&Status { life: life(), cpu: Some(Cpu(7)), busy: Some(Load(8)) }),
+            codec::frame(&Status {
+                life: life(),
+                cpu: Some(Cpu(7)),
+                busy: Some(Load(8)),
+                ancestor: Some(9),
+            }),
         ),
     ]
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_model::hardware::{Booking, DeviceId, Inventory};
+use berth_model::hardware::{Booking, Claim, Inventory, Part};
 use berth_model::state::{Phase, State};
 
 use super::{Verdict, verdict};
@@ -16,16 +16,19 @@ pub fn total_within<'a>(
     for booking in bookings {
         total.cpu.0 += booking.cpu.0;
         total.memory.0 += booking.memory.0;
-        total.devices.extend_from_slice(&booking.devices);
+        total.claims.extend_from_slice(&booking.claims);
     }
-    total.devices.sort();
-    let exists = |device: &DeviceId| {
+    total.claims.sort();
+    let exists = |claim: &Claim| {
         host.gpus.iter().any(|gpu| match &gpu.mig {
-            Some(mig) => mig.partitions.iter().any(|partition| partition.uuid == *device),
-            None => gpu.uuid == *device,
+            Some(mig) => mig
+                .partitions
+                .iter()
+                .any(|partition| claim.part == Part::Partition(partition.uuid.clone())),
+            None => *claim == Claim::whole(gpu.uuid.clone()),
         })
     };
-    let distinct = total.devices.is_sorted_by(|a, b| a < b) && total.devices.iter().all(exists);
+    let distinct = total.claims.is_sorted_by(|a, b| a < b) && total.claims.iter().all(exists);
     let fits = distinct && total.cpu <= host.cpu && total.memory <= host.memory;
     verdict!(fits, "{} cannot give {total:?}", host.address).map(|()| total)
 }
@@ -38,7 +41,7 @@ pub fn bookings_add_up(state: &State) -> Verdict {
         verdict!(own.clone().map(|it| &it.id).eq(&host.replicas), "{id:?} lists other replicas")?;
         let total = total_within(&host.inventory, own.map(|replica| &replica.booking))?;
         let mut booked = host.booked.clone();
-        booked.devices.sort();
+        booked.claims.sort();
         verdict!(booked == total, "{id:?} has {booked:?} booked, and its replicas {total:?}")?;
         on_hosts += host.replicas.len();
     }

@@ -72,7 +72,7 @@ impl Host {
         let unknown = env.has(Bug::ReportsUnknownAsZero).then_some(Load(0));
         let report = reconciler.report(HostUse::default(), |id| {
             let load = loads.get(id).copied().or(unknown);
-            ReplicaUse { cpu: load, gpu: load, gpu_from_requests: false }
+            ReplicaUse { cpu: load, gpu: load, ..ReplicaUse::default() }
         });
         self.uplink.report(env, &Frame::Report(Arc::new(report)));
     }

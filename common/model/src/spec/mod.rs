@@ -1,28 +1,22 @@
 //! What users ask for, with defaults filled in, and the rules that every API checks it against.
 
-use std::collections::BTreeMap;
+mod model;
+mod probes;
+
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::hardware::{GpuType, MigProfile};
+pub use self::model::{Artifact, Container, Download, Model, Mount, RESERVED_ENV};
+pub use self::probes::{Check, Probe, Probes};
+use crate::hardware::{GpuType, MigProfile, Share};
 use crate::ids::Name;
 use crate::limits::{
-    MAX_COMMAND_BYTES, MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST, MAX_INTERVALS_PER_WINDOW,
-    MAX_REPLICAS_PER_DEPLOYMENT, MAX_SECRETS_PER_SPEC, REPORT_INTERVAL,
+    MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST, MAX_INTERVALS_PER_WINDOW,
+    MAX_REPLICAS_PER_DEPLOYMENT, REPORT_INTERVAL,
 };
 use crate::units::{Cpu, Memory, count_of};
-
-/// Variables that berth gives every replica, so a spec cannot.
-pub const RESERVED_ENV: [&str; 6] = [
-    "PORT",
-    "AIP_HTTP_PORT",
-    "CUDA_VISIBLE_DEVICES",
-    "MAX_CONCURRENT_TASKS",
-    "BERTH_REPLICA",
-    "BERTH_HOST_ID",
-];
 
 /// A model, a deployment of it and an endpoint, under one name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,21 +25,6 @@ pub struct Spec {
     pub name: Name,
     pub template: Template,
     pub settings: Settings,
-}
-
-/// What to run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Model {
-    pub command: Vec<String>,
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Variables that take the value of one of the project's secrets.
-    pub secrets: BTreeMap<String, Name>,
-    /// The path that answers 2xx once the server is ready. Without one, accepting connections does.
-    pub health: Option<String>,
-    /// Set under `berth dev`, to the spec file's folder.
-    pub folder: Option<String>,
 }
 
 /// All that a replica is made from. Changing any of it replaces replicas.
@@ -62,6 +41,8 @@ pub struct Template {
 pub struct Resources {
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
+    /// The size of a container's `/dev/shm`. By default, half of its memory.
+    pub shared_memory: Option<Memory>,
     pub gpu: Option<GpuRequest>,
 }
 
@@ -78,6 +59,7 @@ pub struct GpuRequest {
 pub enum GpuAmount {
     Whole(u32),
     Mig(MigProfile),
+    Share(Share),
 }
 
 impl fmt::Display for GpuRequest {
@@ -88,6 +70,7 @@ impl fmt::Display for GpuRequest {
                 f.write_str(&count_of(*count as usize, &format!("{kind}GPU")))
             }
             GpuAmount::Mig(profile) => write!(f, "one {kind}{profile} partition"),
+            GpuAmount::Share(share) => write!(f, "{share} of one {kind}GPU"),
         }
     }
 }
@@ -99,6 +82,8 @@ pub struct Settings {
     pub spread: Spread,
     pub scaling: Scaling,
     pub deploy_timeout: Duration,
+    /// Whether the servers' output is kept.
+    pub logging: bool,
 }
 
 impl Default for Settings {
@@ -107,6 +92,7 @@ impl Default for Settings {
             spread: Spread::default(),
             scaling: Scaling::default(),
             deploy_timeout: Duration::from_secs(2 * 3600),
+            logging: true,
         }
     }
 }
@@ -222,45 +208,6 @@ impl Spec {
         let timeout = self.settings.deploy_timeout;
         found.require(timeout >= Duration::from_secs(1), &["deployTimeout"], "must be at least 1s");
         found.0
-    }
-}
-
-impl Model {
-    fn check(&self, found: &mut Violations) {
-        const NUL: &str = "cannot contain a NUL character";
-        let has_program = self.command.first().is_some_and(|program| !program.is_empty());
-        found.require(has_program, &["command"], "name a program to run, like [python3, serve.py]");
-        for (key, words) in [("command", &self.command), ("args", &self.args)] {
-            found.require(!words.iter().any(|word| word.contains('\0')), &[key], NUL);
-        }
-        let unseen = self.secrets.keys().map(|name| (name, ""));
-        for (name, value) in self.env.iter().map(|(name, value)| (name, &**value)).chain(unseen) {
-            let path = ["env", name];
-            let is_name = !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_control());
-            found.require(is_name, &path, "is not a variable name: write NAME: value");
-            found.require(!value.contains('\0'), &path, NUL);
-            let is_free = !RESERVED_ENV.contains(&name.as_str());
-            found.require(is_free, &path, "berth sets this variable for each replica: remove it");
-        }
-        let few_secrets = self.secrets.len() <= MAX_SECRETS_PER_SPEC;
-        found.require(
-            few_secrets,
-            &["env"],
-            format_args!("can use {MAX_SECRETS_PER_SPEC} secrets"),
-        );
-        let env = self.env.iter().flat_map(|(name, value)| [name, value]);
-        let words = self.command.iter().chain(&self.args).chain(env);
-        found.require(
-            words.map(|word| word.len() + 1).sum::<usize>() <= MAX_COMMAND_BYTES,
-            &["command"],
-            format_args!("command, args and env can hold {} KiB together", MAX_COMMAND_BYTES >> 10),
-        );
-        let is_url_path = |path: &String| {
-            let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
-            path.starts_with('/') && path.len() <= 1024 && path.bytes().all(plain)
-        };
-        let health_is_path = self.health.as_ref().is_none_or(is_url_path);
-        found.require(health_is_path, &["health"], "must be a URL path, like /health");
     }
 }
 

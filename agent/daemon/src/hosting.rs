@@ -1,0 +1,25 @@
+//! What a host's operator has decided about the model servers that run on it.
+
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, ensure};
+use berth_supervisor::protocol::Account;
+
+#[derive(Clone)]
+pub struct Hosting {
+    pub run_as: Option<String>,
+    /// All that a host process inherits.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Whoever deploys is the host's owner, as under `berth dev`.
+    pub dev: bool,
+}
+
+impl Hosting {
+    pub(crate) fn account(&self) -> Result<Option<Account>> {
+        let Some(name) = &self.run_as else { return Ok(None) };
+        ensure!(nix::unistd::geteuid().is_root(), "--run-as needs berth to run as root");
+        let user = nix::unistd::User::from_name(name)?;
+        let user = user.with_context(|| format!("there is no user named {name:?} (--run-as)"))?;
+        Ok(Some(Account { uid: user.uid.as_raw(), gid: user.gid.as_raw() }))
+    }
+}
