@@ -7,6 +7,12 @@ pub const MAX_SPEC_FILE_BYTES: usize = 1 << 20;
 pub const MAX_SPECS_PER_FILE: usize = 1000;
 /// Command, arguments and environment together. Every replica's assignment carries them.
 pub const MAX_COMMAND_BYTES: usize = 64 << 10;
+pub const MAX_ARTIFACTS_PER_SPEC: usize = 16;
+/// Of a container's cache folders, and of its mounts.
+pub const MAX_FOLDERS_PER_SPEC: usize = 16;
+pub const MAX_PATH_BYTES: usize = 1024;
+/// A URL signed with temporary credentials takes about half of this.
+pub const MAX_URL_BYTES: usize = 4096;
 pub const MAX_REPLICAS_PER_DEPLOYMENT: u32 = 1000;
 /// Half of the default port range, and few enough that an assignment set fits in one frame.
 pub const MAX_REPLICAS_PER_HOST: usize = 500;

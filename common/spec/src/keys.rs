@@ -2,38 +2,49 @@
 
 use crate::problems::key_excerpt;
 
-const SUPPORTED: [&str; 23] = [
-    "name",
-    "command",
-    "args",
-    "env",
-    "health",
-    "concurrencyLimit",
-    "resources",
-    "resources.cpu",
-    "resources.memory",
-    "resources.gpu",
-    "resources.gpu.type",
-    "resources.gpu.count",
-    "resources.gpu.mig",
-    "spread",
-    "deployTimeout",
-    "scaling",
-    "scaling.min",
-    "scaling.max",
-    "scaling.utilization",
-    "scaling.utilization.cpu",
-    "scaling.utilization.gpu",
-    "scaling.utilization.interval",
-    "scaling.utilization.window",
+pub const ARTIFACT: &str = "artifacts.VARIABLE";
+pub const CHECKS: &str = "a probe has one of http: /health, tcp: true or exec: [PROGRAM, ARGUMENT]";
+const PROBE: &[&str] = &["http", "tcp", "exec", "port", "interval", "timeout", "failures"];
+
+/// Each section's dotted path, which is empty for the top level, and its keys.
+const SUPPORTED: &[(&str, &[&str])] = &[
+    (
+        "",
+        &[
+            "name",
+            "image",
+            "command",
+            "args",
+            "env",
+            "port",
+            "cache",
+            "mounts",
+            "artifacts",
+            "health",
+            "probes",
+            "logging",
+            "concurrencyLimit",
+            "resources",
+            "spread",
+            "deployTimeout",
+            "scaling",
+        ],
+    ),
+    ("image", &["name", "credentials"]),
+    ("mounts", &["host", "path", "writable"]),
+    (ARTIFACT, &["from", "sha256", "credentials", "endpoint", "region"]),
+    ("probes", &["start", "ready", "live", "startTimeout", "stall"]),
+    ("probes.start", PROBE),
+    ("probes.ready", PROBE),
+    ("probes.live", PROBE),
+    ("resources", &["cpu", "memory", "sharedMemory", "gpu"]),
+    ("resources.gpu", &["type", "count", "mig", "share"]),
+    ("scaling", &["min", "max", "utilization"]),
+    ("scaling.utilization", &["cpu", "gpu", "interval", "window"]),
 ];
 
 /// Keys that this version cannot act on, and what to do instead.
-const UNSUPPORTED: [(&str, &str); 9] = [
-    ("image", "install the server on the hosts, and start it with command"),
-    ("port", "have the server listen on $(PORT), which berth chooses"),
-    ("cache", "remove it, since a host process keeps its files on the host"),
-    ("resources.gpu.share", "ask for a MIG partition (mig: 1g.10gb) or a whole GPU (count: 1)"),
+const UNSUPPORTED: [(&str, &str); 5] = [
     ("scaling.concurrency", "use scaling.utilization, and concurrencyLimit to cap each replica"),
     ("scaling.adaptive", "use scaling.utilization"),
     ("scaling.zero", "remove it, and keep scaling.min at 1 or more"),
@@ -42,7 +53,7 @@ const UNSUPPORTED: [(&str, &str); 9] = [
 ];
 
 /// Keys that people bring from other systems, in folded spelling.
-const BORROWED: [(&[&str], &str); 6] = [
+const BORROWED: &[(&[&str], &str)] = &[
     (
         &[
             "replicas",
@@ -55,18 +66,71 @@ const BORROWED: [(&[&str], &str); 6] = [
         "set the number of replicas with scaling: {min: 2, max: 4}",
     ),
     (&["requests", "limits"], "put cpu, memory and gpu directly under resources"),
-    (&["nvidia.com/gpu"], "write resources: {gpu: 1}"),
+    (
+        &["nvidia.com/gpu", "gpus", "acceleratorcount", "acceleratortype"],
+        "write resources: {gpu: {type: l4, count: 1}}",
+    ),
     (&["environment"], "did you mean env?"),
     (&["cmd", "entrypoint"], "did you mean command?"),
     (
         &["apiversion", "metadata", "spec"],
-        "this is not a Kubernetes manifest: start with name and command",
+        "this is not a Kubernetes manifest: start with name, and image or command",
     ),
+    (
+        &["imageuri", "containerimage", "containers", "containerspec", "repository", "tag"],
+        "write image: REPOSITORY:TAG at the top level",
+    ),
+    (
+        &["imagepullsecrets", "imagepullsecret"],
+        "write image: {name: IMAGE, credentials: {secret: NAME}}",
+    ),
+    (
+        &["imagepullpolicy", "pullpolicy"],
+        "remove it, and name a new tag or digest to run a new image",
+    ),
+    (
+        &["ports", "containerport", "expose"],
+        "write the one port that the server listens on, like port: 8000",
+    ),
+    (
+        &["volumes", "volumemounts", "binds"],
+        "write mounts: [{host: /data, path: /data}] for a host's folder, or cache: [/path] for one that berth keeps",
+    ),
+    (
+        &["hostpath", "source", "src", "mountpath", "target", "destination"],
+        "a mount is {host: /data, path: /data}, and an artifact is {from: ADDRESS}",
+    ),
+    (&["readonly", "ro"], "a mount is read-only unless it has writable: true"),
+    (&["shmsize", "shm", "ipc", "sharedmemorysizemb"], "write resources: {sharedMemory: 8Gi}"),
+    (&["artifacturi", "storageuri", "modeluri"], "write artifacts: s3://bucket/folder/"),
+    (&["uri", "url"], "an artifact is {from: ADDRESS}"),
+    (
+        &["secret", "token", "username", "password", "accesskeyid", "secretaccesskey"],
+        "store it with `berth secret set`, and write credentials: {secret: NAME}",
+    ),
+    (&["startupprobe", "startup"], "write probes: {start: {http: /health}}"),
+    (&["readinessprobe", "readiness", "healthprobe"], "write probes: {ready: {http: /health}}"),
+    (&["livenessprobe", "liveness"], "write probes: {live: {http: /health}}"),
+    (&["healthcheck", "healthroute"], "write health: /health, or use probes"),
+    (&["httpget", "tcpsocket", "grpc", "test"], CHECKS),
+    (
+        &["periodseconds", "timeoutseconds", "failurethreshold", "retries"],
+        "write it like interval: 2s, timeout: 5s, failures: 3",
+    ),
+    (
+        &["initialdelayseconds", "startperiod"],
+        "remove it, since a server has until probes.startTimeout to become ready",
+    ),
+    (&["disablecontainerlogging"], "write logging: false"),
 ];
 
 /// The keys in `section`, which is a dotted path, or empty for the top level.
 pub fn in_section(section: &str) -> impl Iterator<Item = &'static str> {
-    SUPPORTED.into_iter().map(split).filter(move |(home, _)| *home == section).map(|(_, key)| key)
+    supported().filter(move |(home, _)| *home == section).map(|(_, key)| key)
+}
+
+fn supported() -> impl Iterator<Item = (&'static str, &'static str)> {
+    SUPPORTED.iter().flat_map(|(home, keys)| keys.iter().map(move |key| (*home, *key)))
 }
 
 pub fn listed(section: &str) -> String {
@@ -81,9 +145,11 @@ pub fn refusal(section: &str, key: &str) -> String {
     if let Some((path, instead)) = UNSUPPORTED.iter().find(|(path, _)| is_meant(path)) {
         return format!("this version of berth does not support {path}: {instead}");
     }
-    let homes: Vec<_> = SUPPORTED.into_iter().filter(|path| is_meant(path)).map(split).collect();
+    let homes: Vec<_> = supported().filter(|(_, key)| is_meant(key)).collect();
     let advice = if let Some((_, key)) = homes.iter().find(|(home, _)| *home == section) {
         format!("write it as {key}")
+    } else if section.starts_with("probes.") && ["path", "command"].contains(&&*folded) {
+        CHECKS.into()
     } else if let Some((_, key)) = homes.first() {
         let places: Vec<_> = homes.iter().map(|(home, _)| place(home)).collect();
         format!("{key} belongs {}", places.join(" or "))

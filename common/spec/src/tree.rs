@@ -66,6 +66,16 @@ impl Node {
         self.entries().iter().find(|entry| &*entry.key == key)
     }
 
+    /// A mapping's value by its key, or a list's item by its index, and the line that it is on.
+    pub fn child(&self, key: &str) -> Option<(usize, &Self)> {
+        match &self.value {
+            Value::List(items) => {
+                items.get(key.parse::<usize>().ok()?).map(|item| (item.line, item))
+            }
+            _ => self.entry(key).map(|entry| (entry.line, &entry.node)),
+        }
+    }
+
     fn is_bare(&self, word: &str) -> bool {
         matches!(&self.value, Value::Text { text, quoted: false } if &**text == word)
     }

@@ -4,7 +4,8 @@ use std::num::IntErrorKind;
 use std::str::FromStr;
 use std::time::Duration;
 
-use berth_model::ids::ParseError;
+use berth_model::hardware::Share;
+use berth_model::ids::{Name, ParseError};
 use berth_model::spec::Spread;
 use berth_model::units::parse_duration;
 
@@ -51,6 +52,21 @@ pub fn list(node: &Node) -> Result<&[Node], String> {
     }
 }
 
+/// A list whose items are not words of a command.
+pub fn list_like<'a>(example: &str, node: &'a Node) -> Result<&'a [Node], String> {
+    list(node).map_err(|_| format!("write a list, like [{example}]"))
+}
+
+pub fn string(node: &Node) -> Result<String, String> {
+    text(node).map(Into::into)
+}
+
+/// Without the slash that may end a folder's name.
+pub fn path(node: &Node) -> Result<String, String> {
+    let text = text(node)?;
+    Ok(text.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(text).into())
+}
+
 pub fn parsed<T: FromStr<Err = ParseError>>(node: &Node) -> Result<T, String> {
     parsed_by(str::parse, node)
 }
@@ -71,7 +87,44 @@ pub fn count(node: &Node) -> Result<u32, String> {
 
 /// `gpu: 2`, the short form of `gpu: {count: 2}`.
 pub fn gpu_count(node: &Node) -> Result<u32, String> {
-    count(node).map_err(|_| "write a count (1), {type: l4, count: 1} or {mig: 1g.10gb}".into())
+    count(node).map_err(|_| {
+        "write a count (1), {type: l4, count: 1}, {mig: 1g.10gb} or {share: 0.25}".into()
+    })
+}
+
+/// `0.25` or `25%`.
+pub fn share(node: &Node) -> Result<Share, String> {
+    let text = text(node)?.trim();
+    let (number, scale) = text.strip_suffix('%').map_or((text, 1000.0), |number| (number, 10.0));
+    let thousandths = number.trim().parse::<f64>().map_or(f64::NAN, |number| number * scale);
+    if !(1.0..=1000.0).contains(&thousandths) {
+        Err(format!("{} is not from 0.001 to 1: write it like 0.25 or 25%", excerpt(text)))
+    } else if (thousandths - thousandths.round()).abs() > 1e-6 {
+        Err(format!("shares are booked in thousandths: write {}", Share(thousandths as u32)))
+    } else {
+        Ok(Share(thousandths.round() as u32))
+    }
+}
+
+pub fn port(node: &Node) -> Result<u16, String> {
+    let port = count(node).ok().and_then(|number| number.try_into().ok());
+    port.ok_or_else(|| "write one number from 1 to 65535".into())
+}
+
+pub fn switch(node: &Node) -> Result<bool, String> {
+    let text = text(node)?;
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(format!("{} is not a choice: write true or false", excerpt(text))),
+    }
+}
+
+/// `{secret: NAME}`. Its errors never show the node, which may be the secret's value.
+pub fn secret(node: &Node) -> Result<Name, String> {
+    let name = node.entry("secret").filter(|_| node.entries().len() == 1);
+    name.and_then(|entry| parsed(&entry.node).ok())
+        .ok_or_else(|| "write {secret: NAME}, with the name given to `berth secret set`".into())
 }
 
 pub fn percent(node: &Node) -> Result<u32, String> {

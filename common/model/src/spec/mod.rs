@@ -1,5 +1,8 @@
 //! What users ask for, with defaults filled in, and the rules that every API checks it against.
 
+mod artifact;
+mod container;
+mod image;
 mod model;
 mod probes;
 
@@ -8,7 +11,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::model::{Artifact, Container, Download, Model, Mount, RESERVED_ENV};
+pub use self::artifact::{Artifact, Origin};
+pub use self::container::{Container, Mount};
+pub use self::model::{Download, Model, RESERVED_ENV};
 pub use self::probes::{Check, Probe, Probes};
 use crate::hardware::{GpuType, MigProfile, Share};
 use crate::ids::Name;
@@ -184,10 +189,24 @@ impl Violations {
         }
     }
 
+    fn require_ok(&mut self, outcome: Result<(), impl fmt::Display>, path: &[&str]) {
+        if let Err(message) = outcome {
+            self.require(false, path, message);
+        }
+    }
+
+    fn require_at_most(&mut self, max: usize, count: usize, things: &str, path: &[&str]) {
+        self.require(count <= max, path, format_args!("can use {max} {things}"));
+    }
+
     fn require_from_one_to(&mut self, max: u32, value: Option<u32>, path: &[&str]) {
         let holds = value.is_none_or(|value| (1..=max).contains(&value));
         self.require(holds, path, format_args!("must be from 1 to {max}"));
     }
+}
+
+fn is_lower_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 impl Spec {
@@ -197,17 +216,36 @@ impl Spec {
         let Template { model, resources, concurrency_limit } = &self.template;
         model.check(&mut found);
         found.require_from_one_to(MAX_CONCURRENCY_LIMIT, *concurrency_limit, &["concurrencyLimit"]);
-        if let Some(GpuRequest { amount: GpuAmount::Whole(count), .. }) = resources.gpu {
-            found.require_from_one_to(
-                MAX_GPUS_PER_HOST,
-                Some(count),
-                &["resources", "gpu", "count"],
-            );
-        }
+        resources.check(model.container.is_some(), &mut found);
         self.settings.scaling.check(resources.gpu.is_some(), &mut found);
         let timeout = self.settings.deploy_timeout;
         found.require(timeout >= Duration::from_secs(1), &["deployTimeout"], "must be at least 1s");
         found.0
+    }
+}
+
+impl Resources {
+    fn check(&self, in_container: bool, found: &mut Violations) {
+        let path = |key| ["resources", "gpu", key];
+        match self.gpu.as_ref().map(|gpu| &gpu.amount) {
+            Some(GpuAmount::Whole(count)) => {
+                found.require_from_one_to(MAX_GPUS_PER_HOST, Some(*count), &path("count"));
+            }
+            Some(GpuAmount::Share(share)) => {
+                let holds = (Share(1)..=Share::WHOLE).contains(share);
+                found.require(holds, &path("share"), "must be from 0.001 to 1");
+            }
+            Some(GpuAmount::Mig(_)) | None => {}
+        }
+        if let Some(shared) = self.shared_memory {
+            let path = ["resources", "sharedMemory"];
+            let message = "a host process uses the host's /dev/shm: remove it, or add an image";
+            found.require(in_container, &path, message);
+            // An engine reads zero as its own default.
+            found.require(shared.0 > 0, &path, "must be more than 0");
+            let fits = self.memory.is_none_or(|memory| shared <= memory);
+            found.require(fits, &path, "counts as part of memory: lower it, or raise memory");
+        }
     }
 }
 

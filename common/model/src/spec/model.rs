@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Probes, Violations};
+use super::{Artifact, Container, Probes, Violations};
 use crate::ids::Name;
-use crate::limits::{MAX_COMMAND_BYTES, MAX_SECRETS_PER_SPEC};
+use crate::limits::{
+    MAX_ARTIFACTS_PER_SPEC, MAX_COMMAND_BYTES, MAX_NAME_BYTES, MAX_SECRETS_PER_SPEC,
+};
 
 /// Variables that berth gives every replica, so a spec cannot.
 pub const RESERVED_ENV: [&str; 8] = [
@@ -38,47 +40,6 @@ pub struct Model {
     pub folder: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Container {
-    pub image: String,
-    /// The secret that holds `USER:PASSWORD` for the image's registry.
-    pub credentials: Option<Name>,
-    pub port: u16,
-    /// Folders inside, kept for each host and project.
-    pub cache: Vec<String>,
-    pub mounts: Vec<Mount>,
-}
-
-impl Default for Container {
-    fn default() -> Self {
-        let (cache, mounts) = (Vec::new(), Vec::new());
-        Self { image: String::new(), credentials: None, port: 8080, cache, mounts }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Mount {
-    pub host: String,
-    pub path: String,
-    pub writable: bool,
-}
-
-/// A file, or a folder of them, that is on the host before the server starts.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Artifact {
-    /// A `file://`, `s3://`, `gs://` or `https://` address.
-    pub from: String,
-    /// Of a single file, in lower-case hex.
-    pub sha256: Option<String>,
-    pub credentials: Option<Name>,
-    /// For a store that is not the provider's own.
-    pub endpoint: Option<String>,
-    pub region: Option<String>,
-}
-
 /// Stands for an image or an artifact in a host's list of what it holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Download(pub u32);
@@ -103,14 +64,16 @@ impl Model {
         let registry = self.container.iter().flat_map(|container| &container.credentials);
         registry.chain(self.artifacts.values().flat_map(|artifact| &artifact.credentials))
     }
-}
 
-impl Model {
     pub(super) fn check(&self, found: &mut Violations) {
         const NUL: &str = "cannot contain a NUL character";
-        let has_program = self.container.is_some()
-            || self.command.first().is_some_and(|program| !program.is_empty());
-        found.require(has_program, &["command"], "name a program to run, like [python3, serve.py]");
+        let has_program =
+            self.command.first().map_or(self.container.is_some(), |program| !program.is_empty());
+        found.require(
+            has_program,
+            &["command"],
+            "name a program, like [python3, serve.py], or an image",
+        );
         for (key, words) in [("command", &self.command), ("args", &self.args)] {
             found.require(!words.iter().any(|word| word.contains('\0')), &[key], NUL);
         }
@@ -123,12 +86,7 @@ impl Model {
             let is_free = !RESERVED_ENV.contains(&name.as_str());
             found.require(is_free, &path, "berth sets this variable for each replica: remove it");
         }
-        let few_secrets = self.secrets.len() <= MAX_SECRETS_PER_SPEC;
-        found.require(
-            few_secrets,
-            &["env"],
-            format_args!("can use {MAX_SECRETS_PER_SPEC} secrets"),
-        );
+        found.require_at_most(MAX_SECRETS_PER_SPEC, self.secrets.len(), "secrets", &["env"]);
         let env = self.env.iter().flat_map(|(name, value)| [name, value]);
         let words = self.command.iter().chain(&self.args).chain(env);
         found.require(
@@ -136,14 +94,27 @@ impl Model {
             &["command"],
             format_args!("command, args and env can hold {} KiB together", MAX_COMMAND_BYTES >> 10),
         );
-        let is_url_path = |path: &String| {
-            let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
-            path.starts_with('/') && path.len() <= 1024 && path.bytes().all(plain)
-        };
-        let health_is_path = match &self.probes.ready.check {
-            super::Check::Http(path) => is_url_path(path),
-            _ => true,
-        };
-        found.require(health_is_path, &["health"], "must be a URL path, like /health");
+        if let Some(container) = &self.container {
+            container.check(found);
+        }
+        self.check_artifacts(found);
+        self.probes.check(self.container.is_some(), found);
+    }
+
+    fn check_artifacts(&self, found: &mut Violations) {
+        let count = self.artifacts.len();
+        found.require_at_most(MAX_ARTIFACTS_PER_SPEC, count, "artifacts", &["artifacts"]);
+        for (name, artifact) in self.artifacts.iter().take(MAX_ARTIFACTS_PER_SPEC) {
+            let path = ["artifacts", name];
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.len() <= MAX_NAME_BYTES
+                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+            found.require(is_name, &path, "is not a variable name: write one like MODEL_PATH");
+            let is_free = !RESERVED_ENV.contains(&name.as_str());
+            found.require(is_free, &path, "berth sets this variable for each replica: rename it");
+            let is_in_env = self.env.contains_key(name) || self.secrets.contains_key(name);
+            found.require(!is_in_env, &path, "env sets this variable too: remove it there");
+            artifact.check(name, found);
+        }
     }
 }

@@ -4,6 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Violations;
+use crate::limits::MAX_PATH_BYTES;
+
+const MAX_EXEC_BYTES: usize = 4096;
+const MAX_FAILURES: u32 = 1000;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Probes {
@@ -60,4 +66,78 @@ pub enum Check {
     Http(String),
     /// This command, run beside the server, exits with 0.
     Exec(Vec<String>),
+}
+
+impl Probes {
+    pub const START_HAS_NO_FAILURES: &str =
+        "a start probe is tried until probes.startTimeout: set that instead";
+
+    pub(super) fn check(&self, in_container: bool, found: &mut Violations) {
+        let Self { start, ready, live, start_timeout, stall } = self;
+        for (name, probe) in
+            [("start", start.as_ref()), ("ready", Some(ready)), ("live", live.as_ref())]
+        {
+            if let Some(probe) = probe {
+                probe.check(name, in_container, found);
+            }
+        }
+        found.require(
+            start.as_ref().is_none_or(|start| start.failures == Probe::default().failures),
+            &["probes", "start", "failures"],
+            Self::START_HAS_NO_FAILURES,
+        );
+        for (key, span) in [("startTimeout", Some(*start_timeout)), ("stall", *stall)] {
+            let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+            let holds = span.is_none_or(|span| allowed.contains(&span));
+            found.require(holds, &["probes", key], "must be from 1s to 24h");
+        }
+    }
+}
+
+impl Probe {
+    fn check(&self, name: &str, in_container: bool, found: &mut Violations) {
+        let path = |key| ["probes", name, key];
+        match &self.check {
+            Check::Tcp => {}
+            Check::Http(target) => {
+                found.require(
+                    is_url_path(target),
+                    &path("http"),
+                    "must be a URL path, like /health",
+                );
+            }
+            Check::Exec(words) => {
+                found.require_ok(check_exec(words), &path("exec"));
+                found.require(self.port.is_none(), &path("port"), "exec uses no port: remove it");
+            }
+        }
+        found.require(
+            in_container || self.port.is_none(),
+            &path("port"),
+            "a host process is probed on $(PORT): remove it, or add an image",
+        );
+        found.require_from_one_to(u16::MAX.into(), self.port.map(Into::into), &path("port"));
+        found.require_from_one_to(MAX_FAILURES, Some(self.failures), &path("failures"));
+        for (key, span) in [("interval", self.interval), ("timeout", self.timeout)] {
+            let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+            found.require(allowed.contains(&span), &path(key), "must be from 100ms to 1h");
+        }
+    }
+}
+
+fn is_url_path(path: &str) -> bool {
+    let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
+    path.starts_with('/') && path.len() <= MAX_PATH_BYTES && path.bytes().all(plain)
+}
+
+fn check_exec(words: &[String]) -> Result<(), String> {
+    if words.first().is_none_or(String::is_empty) {
+        Err("name a program to run, like [test, -e, /tmp/ok]".into())
+    } else if words.iter().any(|word| word.contains('\0')) {
+        Err("cannot contain a NUL character".into())
+    } else if words.iter().map(|word| word.len() + 1).sum::<usize>() > MAX_EXEC_BYTES {
+        Err(format!("can hold {} KiB: put the rest in a script", MAX_EXEC_BYTES >> 10))
+    } else {
+        Ok(())
+    }
 }

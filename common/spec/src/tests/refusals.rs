@@ -26,17 +26,13 @@ fn unknown_keys_get_the_likely_fix() {
         ("replicas: 2", "scaling: {min: 2"),
         ("scaling.min: 2", "nest keys"),
         ("scaling: {min:2}", "a space after the colon"),
-        ("folder: /tmp", "the keys here are name, command"),
+        ("folder: /tmp", "the keys here are name, image"),
     ]);
 }
 
 #[test]
 fn settings_that_this_version_cannot_act_on_are_refused() {
     assert_each_is_refused(&[
-        ("image: a/b:1", "does not support image: "),
-        ("port: 8000", "does not support port: "),
-        ("cache: [/c]", "does not support cache: "),
-        ("resources: {gpu: {share: 0.5}}", "does not support resources.gpu.share: "),
         ("scaling: {concurrency: {}}", "does not support scaling.concurrency: "),
         ("scaling: {adaptive: {}}", "does not support scaling.adaptive: "),
         ("scaling: {zero: {}}", "does not support scaling.zero: "),
@@ -155,7 +151,7 @@ fn messages_escape_and_shorten_what_the_user_wrote() {
         [format!("{text}: 1"), format!("deployTimeout: {text}"), format!("env: {{{text}: b}}")]
     {
         let found = refusal(format!("{SMALLEST}{lines}"));
-        assert!(found.contains(r"\u{1b}[2J\u{202e}\nxxx") && found.len() < 250, "{found}");
+        assert!(found.contains(r"\u{1b}[2J\u{202e}\nxxx") && found.len() < 300, "{found}");
     }
 }
 

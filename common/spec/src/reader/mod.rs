@@ -1,12 +1,16 @@
 //! Reads specs from trees, and carries on past each problem to find the next.
 
-use std::collections::BTreeMap;
+mod artifacts;
+mod container;
+mod probes;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SPECS_PER_FILE;
 use berth_model::spec::{
-    Check, GpuAmount, GpuRequest, Model, Probe, Probes, Resources, Scaling, Settings, Spec,
-    Template, Utilization, Violation,
+    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
+    Violation,
 };
 
 use crate::problems::{Problem, Problems, key_excerpt};
@@ -21,23 +25,31 @@ pub fn specs(documents: &[Node], problems: &mut Problems) -> Result<Vec<Spec>, P
     let is_written = |node: &&Node| !matches!(node.value, Value::Blank) && !node.is_null();
     let roots: Vec<_> = documents.iter().filter(is_written).flat_map(Node::one_or_many).collect();
     if roots.is_empty() {
-        return Err(Problem::new(1, "the file has no spec: write one with a name and a command"));
+        return Err(Problem::new(
+            1,
+            "the file has no spec: write one with a name, and an image or a command",
+        ));
     }
     if let Some(extra) = roots.get(MAX_SPECS_PER_FILE) {
         let message = format!("a file can hold {MAX_SPECS_PER_FILE} specs: split this one");
         return Err(Problem::new(extra.line, message));
     }
     let mut names = BTreeMap::new();
-    let read = |root| Reader { root, problems, unreadable: Vec::new() }.spec(&mut names);
+    let read = |root| {
+        Reader { root, prefix: String::new(), problems, unreadable: BTreeSet::new() }
+            .spec(&mut names)
+    };
     Ok(roots.into_iter().filter_map(read).collect())
 }
 
 /// Reads one spec. Values are named by their dotted paths.
 struct Reader<'a, 'p> {
     root: &'a Node,
+    /// The path to `root` and a dot, while an item of a list or a mapping is read.
+    prefix: String,
     problems: &'p mut Problems,
     /// Paths where a default stands in for a value that could not be read.
-    unreadable: Vec<&'static str>,
+    unreadable: BTreeSet<String>,
 }
 
 impl<'a> Reader<'a, '_> {
@@ -77,32 +89,26 @@ impl<'a> Reader<'a, '_> {
         let (env, secrets) = self.env();
         Template {
             model: Model {
+                container: self.container(),
                 command: self.words("command"),
                 args: self.words("args"),
                 env,
                 secrets,
-                probes: Probes {
-                    ready: Probe {
-                        check: self
-                            .value("health", values::text)
-                            .map_or(Check::Tcp, |path| Check::Http(path.into())),
-                        ..Probe::default()
-                    },
-                    ..Probes::default()
-                },
-                ..Model::default()
+                artifacts: self.artifacts(),
+                probes: self.probes(),
+                folder: None,
             },
             resources: Resources {
                 cpu: self.value("resources.cpu", values::parsed),
                 memory: self.value("resources.memory", values::parsed),
-                shared_memory: None,
+                shared_memory: self.value("resources.sharedMemory", values::parsed),
                 gpu: self.gpu(),
             },
             concurrency_limit: self.value("concurrencyLimit", values::count),
         }
     }
 
-    fn words(&mut self, path: &'static str) -> Vec<String> {
+    fn words(&mut self, path: &str) -> Vec<String> {
         let items = self.value(path, values::list).unwrap_or_default();
         items.iter().filter_map(|item| self.word(path, item.line, item)).collect()
     }
@@ -113,13 +119,9 @@ impl<'a> Reader<'a, '_> {
         let (mut plain, mut secrets) = (BTreeMap::new(), BTreeMap::new());
         for Entry { key, line, node } in entries.map_or(&[][..], Node::entries) {
             match node.entries() {
-                [only] if &*only.key == "secret" => match values::parsed(&only.node) {
+                [only] if &*only.key == "secret" => match values::secret(node) {
                     Ok(name) => drop(secrets.insert(key.to_string(), name)),
-                    Err(_) => self.refuse_at(
-                        *line,
-                        "env",
-                        "write {secret: NAME}, with the name given to `berth secret set`",
-                    ),
+                    Err(message) => self.refuse_at(*line, "env", &message),
                 },
                 _ => plain
                     .extend(self.word("env", *line, node).map(|value| (key.to_string(), value))),
@@ -129,13 +131,14 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Leaves a variable's name out of the message: after a stray comma, it is part of a value.
-    fn word(&mut self, path: &'static str, line: usize, node: &Node) -> Option<String> {
+    fn word(&mut self, path: &str, line: usize, node: &Node) -> Option<String> {
         values::word(node).map_err(|message| self.refuse_at(line, path, message)).ok()
     }
 
     fn gpu(&mut self) -> Option<GpuRequest> {
         const GPU: &str = "resources.gpu";
         const COUNT: &str = "resources.gpu.count";
+        const SHARE: &str = "resources.gpu.share";
         let node = self.find(GPU)?;
         self.check_keys(GPU, node);
         let count = match node.value {
@@ -144,12 +147,18 @@ impl<'a> Reader<'a, '_> {
         };
         let count = count.unwrap_or(1);
         let mig = self.value("resources.gpu.mig", values::parsed);
-        if mig.is_some() && count != 1 {
+        let share = self.value(SHARE, values::share);
+        if mig.is_some() && share.is_some() {
+            self.refuse(SHARE, "a MIG partition cannot be shared: remove share, or remove mig");
+        } else if mig.is_some() && count != 1 {
             self.refuse(COUNT, "a replica takes one MIG partition: remove count, or remove mig");
+        } else if share.is_some() && count != 1 {
+            self.refuse(COUNT, "a share is of one GPU: remove count, or remove share");
         }
+        let part = mig.map(GpuAmount::Mig).or(share.map(GpuAmount::Share));
         Some(GpuRequest {
             kind: self.value("resources.gpu.type", values::parsed),
-            amount: mig.map_or(GpuAmount::Whole(count), GpuAmount::Mig),
+            amount: part.unwrap_or(GpuAmount::Whole(count)),
         })
     }
 
@@ -164,7 +173,7 @@ impl<'a> Reader<'a, '_> {
             deploy_timeout: self
                 .value("deployTimeout", values::duration)
                 .unwrap_or(default.deploy_timeout),
-            logging: default.logging,
+            logging: self.value("logging", values::switch).unwrap_or(default.logging),
         }
     }
 
@@ -179,14 +188,23 @@ impl<'a> Reader<'a, '_> {
         }
     }
 
-    fn section(&mut self, path: &'static str) {
+    /// Reads `node`, which is at `path`, with paths that start from it.
+    fn within<T>(&mut self, path: &str, node: &'a Node, read: impl FnOnce(&mut Self) -> T) -> T {
+        let root = std::mem::replace(&mut self.root, node);
+        let prefix = std::mem::replace(&mut self.prefix, format!("{path}."));
+        let value = read(self);
+        (self.root, self.prefix) = (root, prefix);
+        value
+    }
+
+    fn section(&mut self, path: &str) {
         let fix = format!("put `key: value` lines under it; its keys are {}", keys::listed(path));
         if let Some(node) = self.mapping(path, &fix) {
             self.check_keys(path, node);
         }
     }
 
-    fn mapping(&mut self, path: &'static str, fix: &str) -> Option<&'a Node> {
+    fn mapping(&mut self, path: &str, fix: &str) -> Option<&'a Node> {
         self.value(path, |node| match node.value {
             Value::Map(_) | Value::Blank => Ok(node),
             _ => Err(fix.into()),
@@ -204,10 +222,22 @@ impl<'a> Reader<'a, '_> {
     /// `None` if the value is left out, or is refused.
     fn value<T>(
         &mut self,
-        path: &'static str,
+        path: &str,
         read: impl FnOnce(&'a Node) -> Result<T, String>,
     ) -> Option<T> {
         read(self.find(path)?).map_err(|message| self.refuse(path, &message)).ok()
+    }
+
+    fn required(
+        &mut self,
+        path: &str,
+        example: &str,
+        read: impl FnOnce(&'a Node) -> Result<String, String>,
+    ) -> String {
+        if self.find(path).is_none() {
+            self.refuse(path, &format!("is missing: write one like {example}"));
+        }
+        self.value(path, read).unwrap_or_default()
     }
 
     /// A null counts as left out.
@@ -218,30 +248,36 @@ impl<'a> Reader<'a, '_> {
 
     /// The line of the last key along `path` that the file has.
     fn line_of<'k>(&self, path: impl IntoIterator<Item = &'k str>) -> usize {
-        let entries = path
-            .into_iter()
-            .scan(self.root, |node, key| node.entry(key).inspect(|entry| *node = &entry.node));
-        entries.last().map_or(self.root.line, |entry| entry.line)
+        let steps = path.into_iter().scan(self.root, |node, key| {
+            let (line, child) = node.child(key)?;
+            *node = child;
+            Some(line)
+        });
+        steps.last().unwrap_or(self.root.line)
     }
 
-    fn refuse(&mut self, path: &'static str, message: &str) {
+    fn refuse(&mut self, path: &str, message: &str) {
         self.refuse_at(self.line_of(path.split('.')), path, message);
     }
 
-    fn refuse_at(&mut self, line: usize, path: &'static str, message: &str) {
-        if !self.unreadable.contains(&path) {
-            self.unreadable.push(path);
-        }
+    fn refuse_at(&mut self, line: usize, path: &str, message: &str) {
         if !self.problems.is_full() {
+            let path = format!("{}{path}", self.prefix);
             self.problems.add(Problem::new(line, format!("{path}: {message}")));
+            self.unreadable.insert(path);
         }
     }
 
-    fn report(&mut self, Violation { path, message }: Violation) {
+    fn report(&mut self, Violation { mut path, message }: Violation) {
+        if path == ["probes", "ready", "http"] && self.find("health").is_some() {
+            path = vec!["health".into()];
+        }
         let shown = path.iter().map(|key| key_excerpt(key)).collect::<Vec<_>>().join(".");
         // A rule that a stand-in breaks says nothing about the file.
-        let is_unreadable = |path: &str| self.unreadable.contains(&path);
-        let is_doubtful = is_unreadable(&shown) || (shown == WINDOW && is_unreadable(INTERVAL));
+        let is_unreadable = |path: &str| self.unreadable.contains(path);
+        let is_doubtful = is_unreadable(&shown)
+            || (shown == WINDOW && is_unreadable(INTERVAL))
+            || (shown == "image" && is_unreadable("image.name"));
         if !is_doubtful && !self.problems.is_full() {
             let line = self.line_of(path.iter().map(String::as_str));
             self.problems.add(Problem::new(line, format!("{shown}: {message}")));
