@@ -129,7 +129,7 @@ pub fn as_typed(saved: &[u8]) -> &[u8] {
 pub enum Project {
     /// Let a project run host processes, which can call any model on their host without a token.
     Trust { name: Name },
-    /// Refuse a project's further applies. What it has deployed keeps running.
+    /// Refuse a project's further host processes. What it has deployed keeps running.
     Untrust { name: Name },
 }
 

@@ -7,14 +7,18 @@ mod fit;
 mod host_loss;
 mod meter;
 mod observations;
+mod offer;
 mod placement;
 mod plan;
+mod ranking;
 mod risk;
 mod rollout;
 mod scaling;
+mod victim;
 
 pub use host_loss::{LossWatch, is_braked};
 pub use observations::{Observations, View};
+pub use offer::check_offered;
 pub use plan::{Explanation, Pending, Plan, explain, plan};
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
 //! What an operator should know about a deployment that is otherwise well.
 
-use berth_model::state::Deployment;
+use berth_model::hardware::{Claim, Part, Share};
+use berth_model::state::{Deployment, Replica};
 
 use crate::View;
-use crate::placement::Census;
+use crate::ranking::Census;
 
 pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
     let live: Vec<_> = view.live(deployment).collect();
@@ -28,5 +29,25 @@ pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
                 .into(),
         );
     }
+    warnings.extend(overused_share(view, &live));
     warnings
+}
+
+/// Nothing holds a replica to its share, so its neighbours are the ones that run out of memory.
+fn overused_share(view: View, live: &[&Replica]) -> Option<String> {
+    let overusers = live.iter().filter_map(|replica| {
+        let [Claim { gpu, part: Part::Share(share) }] = &replica.booking.claims[..] else {
+            return None;
+        };
+        let card = view.state.hosts[&replica.host].inventory.gpu(gpu)?.memory?;
+        let used = view.report(replica)?.usage.gpu_memory?;
+        let hundredths = used.0.saturating_mul(100).div_ceil(card.0.max(1)).min(100);
+        (used > share.of(card)).then_some((hundredths, used, share, card, &replica.id))
+    });
+    let (hundredths, used, share, card, id) = overusers.max()?;
+    let (booked, needed) = (share.of(card), Share(hundredths as u32 * 10));
+    Some(format!(
+        "replica {id} uses {used} of GPU memory, and its share of {share} is {booked}: raise \
+         resources.gpu.share to {needed}, or limit the server to BERTH_GPU_SHARE of the card"
+    ))
 }

@@ -6,7 +6,7 @@ use berth_model::report::Condition;
 use berth_model::state::{Deployment, HostMode, Replica, Stage};
 
 use crate::placement::{self, Placement};
-use crate::{Pending, View};
+use crate::{Pending, View, victim};
 
 pub enum Step {
     Change(Change),
@@ -38,7 +38,7 @@ pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> S
         } else {
             (&outdated, "its replacement is ready")
         };
-        let victim = placement::victim(view, spread, candidates, &live);
+        let victim = victim::choose(view, spread, candidates, &live, live.len() - desired);
         return victim.map_or(Step::Nothing, |victim| stop(victim, reason));
     }
 
@@ -49,8 +49,7 @@ pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> S
         return Step::Nothing;
     }
     // Spread among current replicas only, since they are the ones that will remain.
-    let resources = &view.state.template(deployment.version.template).resources;
-    match placement::place(view, resources, spread, &current) {
+    match placement::place(view, deployment, &current) {
         Ok(Placement { host, booking, reason }) => {
             let replica = view.state.next_replica_id(key);
             Step::Change(Change::Place { replica, host, booking, reason })

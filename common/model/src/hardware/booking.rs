@@ -1,5 +1,6 @@
 //! What replicas hold on a host, and whether one more fits.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 
@@ -38,6 +39,14 @@ pub struct Share(pub u32);
 impl Share {
     pub const WHOLE: Self = Self(1000);
 
+    /// What the shares among `held` leave of their card.
+    pub fn left_by(held: &[&Part]) -> Self {
+        held.iter().fold(Self::WHOLE, |left, part| match part {
+            Part::Share(share) => Self(left.0.saturating_sub(share.0)),
+            _ => left,
+        })
+    }
+
     pub fn of(self, memory: Memory) -> Memory {
         Memory(memory.0 * u64::from(self.0) / u64::from(Self::WHOLE.0))
     }
@@ -75,62 +84,85 @@ impl Claim {
 
     /// Whether the host could serve it, were nothing booked.
     pub fn is_offered(&self, host: &Inventory) -> bool {
-        let Some(gpu) = host.gpu(&self.gpu).filter(|gpu| gpu.fault.is_none()) else { return false };
-        match &self.part {
-            Part::Whole | Part::Share(_) => {
-                gpu.mig.is_none() || (gpu.geometry().is_some() && lasting(gpu).next().is_none())
-            }
-            Part::Partition(uuid) => (gpu.partitions().iter())
-                .any(|part| part.uuid == *uuid && !part.managed && part.fault.is_none()),
-            Part::Slice(slice) => {
-                gpu.partition_at(slice).is_some_and(|made| made.fault.is_none())
-                    || gpu.geometry().is_some_and(|geometry| can_make(slice, gpu, geometry))
-            }
-        }
-    }
-
-    fn fits_beside<'a>(&self, gpu: &Gpu, others: impl Iterator<Item = &'a Claim> + Clone) -> bool {
-        let mut others = others.filter(|other| other.gpu == self.gpu).map(|other| &other.part);
-        match &self.part {
-            Part::Whole => others.next().is_none(),
-            Part::Share(share) => {
-                let total = others.try_fold(share.0, |sum, other| match other {
-                    Part::Share(other) => sum.checked_add(other.0),
-                    _ => None,
-                });
-                total.is_some_and(|total| total <= Share::WHOLE.0)
-            }
-            Part::Partition(uuid) => others.all(|other| match other {
-                Part::Partition(other) => other != uuid,
-                Part::Slice(_) => true,
-                Part::Whole | Part::Share(_) => false,
-            }),
-            Part::Slice(slice) => {
-                let is_alike =
-                    |other: &&Part| matches!(other, Part::Slice(it) if it.profile == slice.profile);
-                let alike = others.clone().filter(is_alike).count()
-                    + lasting(gpu).filter(|part| part.profile == slice.profile).count();
-                let shape = gpu.geometry().and_then(|geometry| geometry.shape(&slice.profile));
-                shape.is_none_or(|shape| alike < shape.most as usize)
-                    && others.all(|other| match other {
-                        Part::Slice(other) => !slice.overlaps(other.span()),
-                        Part::Partition(_) => true,
-                        Part::Whole | Part::Share(_) => false,
-                    })
-            }
-        }
+        host.gpu(&self.gpu).is_some_and(|gpu| gpu.offers(&self.part))
     }
 }
 
-/// The partitions that berth must leave where they are.
-fn lasting(gpu: &Gpu) -> impl Iterator<Item = &Partition> {
-    gpu.partitions().iter().filter(|part| !part.managed || part.fault.is_some())
+impl Gpu {
+    pub fn is_usable(&self) -> bool {
+        self.fault.is_none() && !self.quarantined
+    }
+
+    /// Whether it could serve `part`, were nothing booked.
+    pub fn offers(&self, part: &Part) -> bool {
+        self.is_usable()
+            && match part {
+                Part::Whole | Part::Share(_) => {
+                    self.mig.is_none()
+                        || (self.geometry().is_some() && self.lasting_partitions().next().is_none())
+                }
+                Part::Partition(uuid) => {
+                    self.partition(uuid).is_some_and(|it| !it.managed && it.fault.is_none())
+                }
+                Part::Slice(slice) => match self.geometry() {
+                    Some(geometry) => can_make(slice, self, geometry),
+                    None => self.partition_at(slice).is_some_and(|made| made.fault.is_none()),
+                },
+            }
+    }
+
+    /// Whether `part` is offered, and fits beside those that are `held` of this card.
+    pub fn has_room(&self, part: &Part, held: &[&Part]) -> bool {
+        self.offers(part)
+            && held.iter().all(|other| self.can_hold_both(part, other))
+            && match part {
+                Part::Whole | Part::Partition(_) => true,
+                Part::Share(share) => share.0 <= Share::left_by(held).0,
+                Part::Slice(slice) => self.allows_another(&slice.profile, held),
+            }
+    }
+
+    /// The partitions that berth must leave where they are.
+    pub fn lasting_partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.partitions().iter().filter(|part| !part.managed || part.fault.is_some())
+    }
+
+    fn can_hold_both(&self, one: &Part, other: &Part) -> bool {
+        match (one, other) {
+            (Part::Share(_), Part::Share(_)) => true,
+            (Part::Whole | Part::Share(_), _) | (_, Part::Whole | Part::Share(_)) => false,
+            (Part::Partition(one), Part::Partition(other)) => one != other,
+            (Part::Slice(one), Part::Slice(other)) => !one.overlaps(other.span()),
+            // An agent that has lost its records takes its own slices for the operator's.
+            (Part::Partition(uuid), Part::Slice(slice))
+            | (Part::Slice(slice), Part::Partition(uuid)) => {
+                self.partition(uuid).is_none_or(|partition| {
+                    let span = self.geometry().and_then(|geometry| partition.span(geometry));
+                    let first = partition.start.map(|start| start..start.saturating_add(1));
+                    span.or(first).is_some_and(|span| !slice.overlaps(span))
+                })
+            }
+        }
+    }
+
+    fn allows_another(&self, profile: &MigProfile, held: &[&Part]) -> bool {
+        let Some(shape) = self.geometry().and_then(|it| it.shape(profile)) else { return true };
+        let claimed = held.iter().filter_map(|part| match part {
+            Part::Slice(slice) if slice.profile == *profile => Some(Some(slice.start)),
+            _ => None,
+        });
+        let lasting = self.lasting_partitions().filter(|part| part.profile == *profile);
+        // By position, since a faulty slice that is still claimed is in both.
+        let starts: BTreeSet<_> = claimed.chain(lasting.map(|part| part.start)).collect();
+        starts.len() < shape.most as usize
+    }
 }
 
 fn can_make(slice: &Slice, gpu: &Gpu, geometry: &Geometry) -> bool {
     let shape = geometry.shape(&slice.profile);
     shape.is_some_and(|shape| shape.size == slice.size && shape.starts.contains(&slice.start))
-        && lasting(gpu).all(|part| part.span(geometry).is_some_and(|span| !slice.overlaps(span)))
+        && (gpu.lasting_partitions())
+            .all(|part| part.span(geometry).is_some_and(|span| !slice.overlaps(span)))
 }
 
 impl fmt::Display for Claim {
@@ -163,13 +195,20 @@ impl Booking {
         }
     }
 
+    pub fn parts_of<'a>(&'a self, gpu: &'a DeviceId) -> impl Iterator<Item = &'a Part> {
+        self.claims.iter().filter(move |claim| claim.gpu == *gpu).map(|claim| &claim.part)
+    }
+
     /// The one capacity check, made by the placer, again when an entry is applied, and last by
     /// the agent.
     pub fn check_fit(&self, host: &Inventory, taken: &Self) -> Result<(), Shortage> {
         for (index, claim) in self.claims.iter().enumerate() {
-            let gpu = host.gpu(&claim.gpu).filter(|_| claim.is_offered(host));
+            let gpu = host.gpu(&claim.gpu).filter(|gpu| gpu.offers(&claim.part));
             let gpu = gpu.ok_or_else(|| Shortage::DeviceMissing(claim.clone()))?;
-            if !claim.fits_beside(gpu, taken.claims.iter().chain(&self.claims[..index])) {
+            let earlier = self.claims[..index].iter().filter(|other| other.gpu == claim.gpu);
+            let held: Vec<_> =
+                taken.parts_of(&claim.gpu).chain(earlier.map(|other| &other.part)).collect();
+            if !gpu.has_room(&claim.part, &held) {
                 return Err(Shortage::DeviceTaken(claim.clone()));
             }
         }

@@ -72,6 +72,10 @@ impl Gpu {
         self.mig.as_ref().map_or(&[], |mig| &mig.partitions)
     }
 
+    pub fn partition(&self, uuid: &DeviceId) -> Option<&Partition> {
+        self.partitions().iter().find(|part| part.uuid == *uuid)
+    }
+
     /// The partition that berth made for `slice`.
     pub fn partition_at(&self, slice: &Slice) -> Option<&Partition> {
         let mut ours = self.partitions().iter().filter(|part| part.managed);
@@ -109,6 +113,17 @@ pub struct Geometry {
 impl Geometry {
     pub fn shape(&self, profile: &MigProfile) -> Option<&Shape> {
         self.shapes.iter().find(|shape| shape.profile == *profile)
+    }
+
+    /// Every profile, at each of its legal positions.
+    pub fn slices(&self) -> impl Iterator<Item = Slice> {
+        self.shapes.iter().flat_map(|Shape { profile, size, starts, .. }| {
+            starts.iter().map(|start| Slice {
+                profile: profile.clone(),
+                start: *start,
+                size: *size,
+            })
+        })
     }
 }
 

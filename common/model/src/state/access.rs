@@ -1,6 +1,6 @@
 //! Tokens, secrets and the record of who changed what.
 
-use super::{Applying, AuditRecord, Automation, State, StoredSecret, Token};
+use super::{Applying, AuditRecord, Automation, Deployment, State, StoredSecret, Token};
 use crate::access::{Role, Secret, TokenHash};
 use crate::command::Rejection;
 use crate::ids::{Key, Name};
@@ -46,31 +46,58 @@ impl State {
         Ok(())
     }
 
-    /// A new value replaces the replicas that use it, as any other change of spec does.
+    /// A new value replaces the replicas that have it in a variable, as any other change of spec
+    /// does. As a credential it is only sent to their hosts.
     pub(super) fn set_secret(
         &mut self,
         key: Key,
         sealed: Option<Secret>,
         entry: &mut Applying,
     ) -> Result<(), Rejection> {
-        let users = self.deployments.iter().filter(|(user, deployment)| {
-            let mut used = deployment
-                .named_templates()
-                .flat_map(|id| self.template(id).model.secrets.values());
-            user.project == key.project
-                && deployment.phase.wants_replicas()
-                && used.any(|name| *name == key.name)
-        });
-        let users: Vec<_> = users.map(|(user, _)| user.clone()).collect();
-        match (sealed, users.first()) {
+        let readers: Vec<_> = self.readers_of(&key).map(|(user, _)| user.clone()).collect();
+        let fetchers: Vec<_> = self.fetchers_with(&key).cloned().collect();
+        match (sealed, readers.first().or(fetchers.first())) {
             (Some(sealed), _) => {
                 self.secrets.insert(key, StoredSecret { sealed, set: entry.at });
-                users.iter().for_each(|user| self.apply_again(user, entry));
+                readers.iter().for_each(|user| self.apply_again(user, entry));
+                for user in &fetchers {
+                    self.touch_hosts_of(user, entry);
+                }
             }
             (None, Some(user)) => return Err(Rejection::SecretInUse(user.clone())),
             (None, None) => drop(self.secrets.remove(&key).ok_or(Rejection::NoSuchSecret(key))?),
         }
         Ok(())
+    }
+
+    /// The deployments that have the secret in a variable.
+    pub fn readers_of<'a>(
+        &'a self,
+        secret: &'a Key,
+    ) -> impl Iterator<Item = (&'a Key, &'a Deployment)> {
+        self.running_in(&secret.project).filter(|(_, deployment)| {
+            let models = deployment.named_templates().map(|id| &self.template(id).model);
+            models.flat_map(|model| model.secrets.values()).any(|name| *name == secret.name)
+        })
+    }
+
+    /// The deployments whose image or artifacts are fetched with the secret.
+    fn fetchers_with<'a>(&'a self, secret: &'a Key) -> impl Iterator<Item = &'a Key> {
+        let users = self.running_in(&secret.project).filter(|(_, deployment)| {
+            let assigned = self.replicas_of(deployment).filter(|replica| !replica.is_stopping());
+            let templates = deployment.named_templates().chain(assigned.map(|it| it.template));
+            let mut used = templates.flat_map(|id| self.template(id).model.credentials());
+            used.any(|name| *name == secret.name)
+        });
+        users.map(|(key, _)| key)
+    }
+
+    fn running_in<'a>(
+        &'a self,
+        project: &'a Name,
+    ) -> impl Iterator<Item = (&'a Key, &'a Deployment)> {
+        let all = self.deployments.iter().map(|(key, deployment)| (key, &**deployment));
+        all.filter(move |(key, it)| key.project == *project && it.phase.wants_replicas())
     }
 
     pub fn record_action(&mut self, record: AuditRecord) {

@@ -7,6 +7,7 @@ use crate::command::{Change, Decision, Rejection};
 use crate::hardware::Booking;
 use crate::ids::{Key, NodeId, ReplicaId};
 use crate::report::Failure;
+use crate::spec::Settings;
 
 impl State {
     pub(super) fn apply_decision(&mut self, decision: Decision, entry: &mut Applying) {
@@ -147,8 +148,9 @@ impl State {
             (None, _) => deployment.phase = Phase::Deployed,
             (Some(failure), Some(fallback)) => {
                 deployment.phase = Phase::RolledBack(failure);
-                deployment.version = fallback;
+                let failed = std::mem::replace(&mut deployment.version, fallback);
                 deployment.keep_within_bounds(entry.at);
+                self.publish_settings(key, &failed.settings, entry);
             }
             (Some(failure), None) => {
                 deployment.phase = Phase::Failed(failure);
@@ -157,6 +159,20 @@ impl State {
             }
         }
         self.drop_unused_templates(key, templates);
+    }
+
+    /// Tells hosts of the settings that they act on, if those are no longer as `before`.
+    pub(super) fn publish_settings(&mut self, key: &Key, before: &Settings, entry: &mut Applying) {
+        if self.deployments[key].version.settings.logging != before.logging {
+            self.touch_hosts_of(key, entry);
+        }
+    }
+
+    pub(super) fn touch_hosts_of(&mut self, key: &Key, entry: &mut Applying) {
+        let assigned = self.replicas_of(&self.deployments[key]).filter(|it| !it.is_stopping());
+        for host in assigned.map(|replica| replica.host).collect::<Vec<_>>() {
+            self.touch_assignments(host, entry);
+        }
     }
 
     pub(super) fn touch_assignments(&mut self, host: NodeId, entry: &mut Applying) {

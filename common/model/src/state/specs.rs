@@ -1,13 +1,11 @@
 //! What users do to deployments.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Applying, Deployment, Endpoint, Phase, State, StoredModel, StoredTemplate, Version};
-use crate::access::Secret;
 use crate::command::{Applied, ApplyEffect, Rejection};
 use crate::ids::{Key, Name, TemplateId};
-use crate::spec::{Spec, Template};
+use crate::spec::Spec;
 
 impl State {
     pub(super) fn apply_specs(
@@ -20,7 +18,13 @@ impl State {
             if let Some(violation) = spec.violations().into_iter().next() {
                 return Err(Rejection::Invalid(spec.name.clone(), violation));
             }
-            self.secrets_for(project, &spec.template)?;
+            let model = &spec.template.model;
+            for name in model.secrets.values().chain(model.credentials()) {
+                let key = Key { project: project.clone(), name: name.clone() };
+                if !self.secrets.contains_key(&key) {
+                    return Err(Rejection::NoSuchSecret(key));
+                }
+            }
         }
         let apply = |spec: Spec| {
             let key = Key { project: project.clone(), name: spec.name.clone() };
@@ -28,19 +32,6 @@ impl State {
             Applied { effect, generation: self.deployments[&key].generation, name: key.name }
         };
         Ok(specs.into_iter().map(apply).collect())
-    }
-
-    fn secrets_for(
-        &self,
-        project: &Name,
-        template: &Template,
-    ) -> Result<BTreeMap<String, Secret>, Rejection> {
-        let values = template.model.secrets.iter().map(|(variable, name)| {
-            let key = Key { project: project.clone(), name: name.clone() };
-            let stored = self.secrets.get(&key).ok_or(Rejection::NoSuchSecret(key))?;
-            Ok((variable.clone(), stored.sealed.clone()))
-        });
-        values.collect()
     }
 
     /// Gives the deployment the current values of its secrets.
@@ -55,8 +46,11 @@ impl State {
         let before = self.deployments.get(key).cloned();
         let running = before.as_deref().filter(|before| before.phase.wants_replicas());
         self.models.insert(key.clone(), Arc::new(StoredModel(spec.template.model.clone())));
-        let secrets =
-            self.secrets_for(&key.project, &spec.template).expect("checked by the caller");
+        let secrets = (spec.template.model.secrets.iter())
+            .map(|(variable, name)| {
+                (variable.clone(), self.secrets[&key.sibling(name)].sealed.clone())
+            })
+            .collect();
         let template = self.intern_template(
             before.as_deref(),
             StoredTemplate { template: spec.template, secrets },
@@ -94,6 +88,7 @@ impl State {
         self.touch_routes(key, entry);
         entry.touched.deployments.insert(key.clone());
         if let Some(before) = before {
+            self.publish_settings(key, &before.version.settings, entry);
             self.drop_unused_templates(key, before.named_templates());
         }
         effect

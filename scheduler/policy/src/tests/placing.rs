@@ -37,7 +37,7 @@ fn eight_sliced_gpus_hold_56_replicas_a_card_at_a_time_and_no_whole_gpu() {
     fleet.apply("whole", &gpus(1, 1, "none"));
     let reason = fleet.explain("whole").pending.unwrap().reason;
     assert!(
-        reason.ends_with("1 host without such GPUs; the fleet has h100-80gb 1g.10gb"),
+        reason.ends_with("1 host without such GPUs; the fleet has h100-80gb (MIG only: 1g.10gb)"),
         "{reason}"
     );
     fleet.apply("m", "resources: {gpu: {mig: 1g.10gb}}; scaling: {min: 7}");
@@ -73,7 +73,8 @@ fn faulty_gpus_other_types_and_silent_hosts_get_nothing() {
     let reason = fleet.explain("m").pending.unwrap().reason;
     assert_eq!(
         reason,
-        "needs 1 h100-80gb GPU; found 1 host not reporting, 2 hosts without such GPUs"
+        "needs 1 h100-80gb GPU; found 1 host not reporting, 1 host without such GPUs, \
+         1 host with those GPUs withheld (h0: lost)"
     );
 }
 

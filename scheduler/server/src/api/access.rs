@@ -84,15 +84,17 @@ pub async fn set_secret(
     value: Bytes,
 ) -> ApiResult<()> {
     caller.require(Role::Deploy)?;
-    api.require_trust(&caller)?;
+    let (key, state) = (caller.key(name), api.node.state());
+    let restarted = state.readers_of(&key).map(|(_, it)| state.template(it.version.template));
+    api.require_trust(&caller, restarted)?;
     let fits_a_variable = (1..=MAX_SECRET_BYTES).contains(&value.len()) && !value.contains(&0);
     refuse_unless(
         fits_a_variable,
         format!("a secret has 1 to {MAX_SECRET_BYTES} bytes, none of them NUL"),
     )?;
-    let (key, cipher) = (caller.key(name), &api.node.cluster_key);
+    let cipher = &api.node.cluster_key;
     // Sealing the same value again would look like a new one, and replace its replicas.
-    let unchanged = api.node.state().secrets.get(&key).map(|it| it.sealed.clone());
+    let unchanged = state.secrets.get(&key).map(|it| it.sealed.clone());
     let unchanged =
         unchanged.filter(|sealed| cipher.open(&sealed.0).is_some_and(|old| old == value));
     let sealed = unchanged.unwrap_or_else(|| Secret(cipher.seal(value.into())));

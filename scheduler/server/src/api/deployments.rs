@@ -10,9 +10,11 @@ use berth_model::access::Role;
 use berth_model::api::Watched;
 use berth_model::command::{Applied, Command, Outcome, Rejection};
 use berth_model::ids::{Key, Name};
+use berth_model::spec::Spec;
+use berth_policy::View;
 use berth_wire::clock::steady_now;
 
-use super::{ApiError, ApiResult, Caller, Shared};
+use super::{Api, ApiError, ApiResult, Caller, Shared};
 use crate::consensus::WriteError;
 use crate::status;
 
@@ -28,10 +30,11 @@ pub fn missing(key: Key) -> ApiError {
 /// The body is a spec file.
 pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult<Vec<Applied>> {
     caller.require(Role::Deploy)?;
-    api.require_trust(&caller)?;
     let parsed = tokio::task::spawn_blocking(move || berth_spec::parse(&file)).await;
     let mut specs = (parsed.expect("parsing does not panic"))
         .map_err(|problems| ApiError(StatusCode::BAD_REQUEST, problems.to_string()))?;
+    api.require_trust(&caller, specs.iter().map(|spec| &spec.template))?;
+    check_offered(&api, &caller, &specs)?;
     for spec in &mut specs {
         spec.template.model.folder = caller.options.folder.clone().filter(|_| api.dev);
     }
@@ -52,6 +55,19 @@ pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult
         Outcome::Applied(applied) => Ok(Json(applied)),
         other => unreachable!("applying cannot end in {other:?}"),
     }
+}
+
+fn check_offered(api: &Api, caller: &Caller, specs: &[Spec]) -> Result<(), ApiError> {
+    let (now, inner) = (steady_now(), api.node.lock());
+    let view = inner.core.view(now);
+    let (state, seen) = (view.state.clone(), view.seen.clone());
+    // The rest grows with the fleet, and must not hold up Raft.
+    drop(inner);
+    let view = View { state: &state, seen: &seen, now };
+    specs.iter().try_for_each(|spec| {
+        berth_policy::check_offered(view, &caller.key(spec.name.clone()), spec)
+            .map_err(|why| ApiError(StatusCode::BAD_REQUEST, format!("{}: {why}", spec.name)))
+    })
 }
 
 pub async fn delete(State(api): Shared, caller: Caller, Path(name): Path<Name>) -> ApiResult<()> {

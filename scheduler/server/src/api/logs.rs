@@ -16,7 +16,7 @@ use berth_wire::protocol::{LogAnswer, LogQuery};
 use tokio::task::JoinSet;
 
 use super::deployments::missing;
-use super::{ApiError, ApiResult, Caller, Shared};
+use super::{ApiError, ApiResult, Caller, Shared, refuse_unless};
 
 const HOST_LIMIT: Duration = Duration::from_secs(5);
 /// Bounds the memory that one call takes, however many replicas there are.
@@ -31,6 +31,10 @@ pub async fn tail(
     let query = &caller.options;
     let (key, state) = (caller.key(name), api.node.state());
     let deployment = state.deployments.get(&key).ok_or_else(|| missing(key.clone()))?;
+    refuse_unless(
+        deployment.version.settings.logging,
+        format!("logging is off for {key}; apply its spec with `logging: true` to keep its output"),
+    )?;
     let is_wanted = |id: &ReplicaId| query.replica.as_ref().is_none_or(|wanted| wanted == id);
     let replicas: Vec<_> =
         state.replicas_of(deployment).filter(|replica| is_wanted(&replica.id)).collect();

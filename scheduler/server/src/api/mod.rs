@@ -21,6 +21,7 @@ use axum::{Json, Router};
 use berth_model::api::STALE_HEADER;
 use berth_model::command::{Command, Outcome, Rejection};
 use berth_model::limits::MAX_SPEC_FILE_BYTES;
+use berth_model::spec::Template;
 
 use self::caller::{Caller, StaleMark};
 use crate::consensus::WriteError;
@@ -111,13 +112,21 @@ impl Api {
         Ok(written?)
     }
 
-    /// For whatever may start a host process, since any of those can reach any model's port.
-    fn require_trust(&self, Caller { project, .. }: &Caller) -> Result<(), ApiError> {
-        if self.dev || self.node.state().trusted_projects.contains(project) {
+    /// For a call that would start `templates`. Any host process can reach any model's port.
+    fn require_trust<'a>(
+        &self,
+        Caller { project, .. }: &Caller,
+        mut templates: impl Iterator<Item = &'a Template>,
+    ) -> Result<(), ApiError> {
+        if self.dev
+            || self.node.state().trusted_projects.contains(project)
+            || templates.all(|template| template.model.container.is_some())
+        {
             return Ok(());
         }
         let message = format!(
-            "project {project} may not run host processes until an admin runs `berth project trust {project}`"
+            "project {project} may not run host processes until an admin runs \
+             `berth project trust {project}`; a spec with an `image` needs no trust"
         );
         Err(ApiError(StatusCode::FORBIDDEN, message))
     }

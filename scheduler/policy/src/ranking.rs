@@ -1,0 +1,113 @@
+//! Which of the hosts that can take a replica should. Nothing here rules a host out.
+
+use std::collections::BTreeMap;
+
+use berth_model::hardware::Link;
+use berth_model::ids::{Name, NodeId};
+use berth_model::spec::{Spread, Template};
+use berth_model::state::Replica;
+use berth_model::units::count_of;
+
+use crate::View;
+use crate::fit::{Fit, Site};
+
+/// Where a group of replicas is.
+#[derive(Default)]
+pub struct Census<'a> {
+    pub by_zone: BTreeMap<&'a Name, usize>,
+    pub by_host: BTreeMap<NodeId, usize>,
+}
+
+impl<'a> Census<'a> {
+    pub fn of(view: View<'a>, replicas: &[&Replica]) -> Self {
+        let mut census = Self::default();
+        for replica in replicas {
+            *census.by_zone.entry(view.state.zone_of(replica)).or_default() += 1;
+            *census.by_host.entry(replica.host).or_default() += 1;
+        }
+        census
+    }
+
+    pub fn in_zone(&self, zone: &Name) -> usize {
+        self.by_zone.get(zone).copied().unwrap_or(0)
+    }
+}
+
+/// Compared field by field, and the lowest wins: spread first, then as few hosts and cards as
+/// possible, then a quick start, then the tightest fit.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostRank<'a> {
+    siblings_in_zone: usize,
+    holds_every_sibling: bool,
+    idle: bool,
+    opens_card: bool,
+    /// A replica without a GPU would take CPU and memory that free cards need.
+    starves_cards: bool,
+    worst_link: Option<Link>,
+    downloads_needed: usize,
+    wasted_slices: u32,
+    switches_mode: bool,
+    left_on_card: u32,
+    unbooked_cards: usize,
+    cpu_left: u64,
+    memory_left: u64,
+    name: &'a Name,
+}
+
+impl<'a> HostRank<'a> {
+    pub fn of(
+        view: View<'a>,
+        template: &Template,
+        siblings: &Census,
+        id: NodeId,
+        site: &Site,
+        Fit { booking, quality }: &Fit,
+    ) -> Self {
+        let (host, Site { inventory, taken, .. }) = (&view.state.hosts[&id], site);
+        let is_held =
+            |download| view.host(id).is_some_and(|it| it.usage.downloads.contains(&download));
+        let unbooked_cards = site.unbooked_cards();
+        Self {
+            siblings_in_zone: siblings.in_zone(&inventory.zone),
+            holds_every_sibling: siblings.by_host.keys().eq([&id]),
+            idle: host.replicas.is_empty(),
+            opens_card: quality.opens_card,
+            starves_cards: booking.claims.is_empty() && unbooked_cards > 0,
+            worst_link: quality.worst_link,
+            downloads_needed: template.model.downloads().filter(|it| !is_held(*it)).count(),
+            wasted_slices: quality.wasted_slices,
+            switches_mode: quality.switches_mode,
+            left_on_card: quality.left_on_card,
+            unbooked_cards,
+            cpu_left: inventory.cpu.0 - taken.cpu.0 - booking.cpu.0,
+            memory_left: inventory.memory.0 - taken.memory.0 - booking.memory.0,
+            name: &host.name,
+        }
+    }
+
+    /// Why the host of this rank won.
+    pub fn reason(&self, template: &Template, spread: Spread) -> String {
+        let mut reason = String::from(match self.idle {
+            true => "the smallest idle host that fits",
+            false => "the fullest host that fits",
+        });
+        let model = &template.model;
+        if self.downloads_needed < model.downloads().count() {
+            let extent = if self.downloads_needed > 0 { "part of " } else { "" };
+            let what = match (&model.container, model.artifacts.is_empty()) {
+                (Some(_), true) => "image",
+                (Some(_), false) => "image and files",
+                (None, _) => "files",
+            };
+            reason += &format!(" and already holds {extent}its {what}");
+        }
+        if self.worst_link == Some(Link::NvLink) {
+            reason += ", on GPUs joined by NVLink";
+        }
+        if spread != Spread::None {
+            let had = count_of(self.siblings_in_zone, "replica");
+            reason += &format!(", in a zone that had {had}, the fewest of those with room");
+        }
+        reason
+    }
+}
