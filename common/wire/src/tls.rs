@@ -126,7 +126,7 @@ pub fn certificate_from_pem(text: &[u8]) -> Result<Vec<u8>> {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

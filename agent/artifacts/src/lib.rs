@@ -1,0 +1,59 @@
+//! A host's cache of model files. A source lists what an address holds, the listing picks an entry,
+//! and a transfer fills the entry if it is not complete.
+
+mod cache;
+mod entry;
+mod failure;
+mod http;
+mod index;
+mod listing;
+mod room;
+mod sources;
+mod transfer;
+mod tuning;
+
+use std::path::PathBuf;
+
+use berth_model::units::Memory;
+
+pub use crate::cache::{Cache, Held};
+
+/// What the host's operator allows.
+#[derive(Clone, Debug, Default)]
+pub struct Rules {
+    /// By default, half of the disk.
+    pub capacity: Option<Memory>,
+    /// A `file://` address must resolve under one of these.
+    pub roots: Vec<PathBuf>,
+    /// Each `HOST:PORT` that may be reached without TLS.
+    pub plain_http: Vec<String>,
+    /// Allows any path, and plain HTTP to any host.
+    pub unrestricted: bool,
+    /// Lets an artifact without credentials use the agent's environment and instance metadata.
+    pub host_identity: bool,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub done: u64,
+    pub total: Option<u64>,
+}
+
+/// Runs disk work off the async threads. It runs to its end even if the caller is cancelled.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work).await).await
+}
+
+async fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
+    match outcome.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

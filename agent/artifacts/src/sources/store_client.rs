@@ -1,0 +1,51 @@
+//! Sends `object_store`'s requests through [`Http`], and gets its failures back out.
+
+use http_body_util::BodyExt;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
+    HttpResponseBody, HttpService,
+};
+use object_store::{ClientConfigKey, ClientOptions};
+
+use crate::failure::{Failure, causes};
+use crate::http::{Http, broken};
+
+#[derive(Debug)]
+pub struct Connector {
+    pub http: Http,
+    pub as_host: bool,
+}
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        // The library sets this only for the clients that ask for the host's credentials.
+        let is_metadata =
+            options.get_config_value(&ClientConfigKey::AllowHttp).as_deref() == Some("true");
+        Ok(HttpClient::new(match self.as_host && is_metadata {
+            true => self.http.for_metadata(),
+            false => self.http.clone(),
+        }))
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpService for Http {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let wrap = |failure| HttpError::new(HttpErrorKind::Unknown, failure);
+        let request = request.map(|body| body.as_bytes().cloned().unwrap_or_default());
+        let request = request.try_into().map_err(broken).map_err(wrap)?;
+        let response =
+            http::Response::<reqwest::Body>::from(self.send(request).await.map_err(wrap)?);
+        Ok(response.map(|body| HttpResponseBody::new(body.map_err(broken).map_err(wrap))))
+    }
+}
+
+impl From<object_store::Error> for Failure {
+    fn from(error: object_store::Error) -> Self {
+        let ours = causes(&error).find_map(|cause| cause.downcast_ref().cloned());
+        ours.unwrap_or_else(|| {
+            let text: String = error.to_string().chars().take(300).collect();
+            Self::Fatal(format!("the store's answer cannot be used: {}", text.escape_debug()))
+        })
+    }
+}
