@@ -34,3 +34,19 @@ async fn a_root_agents_replica_has_its_own_cgroup_and_can_read_no_key() {
     assert_has(&error, "/berth/berth-");
     assert_has(&error, "/model\n  | 7\n");
 }
+
+#[tokio::test]
+async fn a_host_process_is_held_to_its_stated_cpu_and_memory() {
+    let cluster = cluster_of_hosts(1, &["a"]).await;
+    cluster.sandbox.write("m/cpu", "1000");
+    cluster.deploy("m", "resources: {cpu: 0.1}").await;
+    let is_capped = |percent| (90.0..=110.0).contains(&percent);
+    cluster.until("m", "it uses its limit", |it| it.cpu_percent.is_some_and(is_capped)).await;
+
+    cluster.sandbox.write("big/hog", "");
+    let spec = cluster.sandbox.spec("big", "resources: {memory: 64Mi}");
+    assert_has(
+        &cluster.try_apply(&spec, "").await.failed(),
+        "ran out of memory at its limit of 64Mi",
+    );
+}

@@ -1,6 +1,7 @@
 //! Tests that need root: separate hosts in network namespaces, and separate users.
 
 mod chaos;
+mod containers;
 mod draining;
 mod full_disk;
 #[path = "../cluster/tests/harness/mod.rs"]

@@ -1,8 +1,11 @@
 //! What a host's operator has decided about the model servers that run on it.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_model::units::Memory;
 use berth_supervisor::protocol::Account;
 
 #[derive(Clone)]
@@ -12,6 +15,31 @@ pub struct Hosting {
     pub environment: Vec<(OsString, OsString)>,
     /// Whoever deploys is the host's owner, as under `berth dev`.
     pub dev: bool,
+    pub engine: EngineChoice,
+    /// How long an image that berth pulled is kept once nothing uses it.
+    pub keep_images: Duration,
+    pub allowed_paths: Vec<AllowedPath>,
+    /// By default, in the data directory.
+    pub cache_dir: Option<PathBuf>,
+    pub cache_size: Option<Memory>,
+    /// As `HOST:PORT`.
+    pub plain_http: Vec<String>,
+    pub cloud_identity: bool,
+}
+
+#[derive(Clone)]
+pub enum EngineChoice {
+    /// Whichever usual socket exists, now or later.
+    Any,
+    Socket(PathBuf),
+    None,
+}
+
+/// A folder that specs may mount, and take artifacts from.
+#[derive(Clone, Debug)]
+pub struct AllowedPath {
+    pub root: PathBuf,
+    pub writable: bool,
 }
 
 impl Hosting {

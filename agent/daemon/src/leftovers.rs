@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
+use berth_engine::{Engine, Recipe};
+use berth_supervisor::cgroup::Cgroup;
 use berth_supervisor::protocol::Launch;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -10,9 +12,20 @@ use nix::unistd::Pid;
 /// Returns once no process of the replica remains, however long that takes: until then its GPUs
 /// are not free.
 pub async fn clear(launch: &Launch) {
+    if let Some(plan) = &launch.container {
+        let name = Recipe::name_for(launch.host.id, &launch.replica);
+        if async { Engine::connect(&plan.socket).await?.remove(&name).await }.await.is_err() {
+            // The container itself is removed when the engine is back.
+            kill_all(launch, None).await;
+        }
+    }
+    kill_all(launch, launch.cgroup.as_ref()).await;
+}
+
+async fn kill_all(launch: &Launch, cgroup: Option<&Cgroup>) {
     let mut pause = Duration::from_millis(2);
     loop {
-        let found = match &launch.cgroup {
+        let found = match cgroup {
             Some(cgroup) if cgroup.remove() => return,
             Some(cgroup) => cgroup.processes(),
             None => {

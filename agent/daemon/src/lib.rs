@@ -3,6 +3,7 @@
 mod host;
 mod hosting;
 mod leftovers;
+mod prepare;
 pub mod reconciler;
 mod runtime;
 mod service;
@@ -10,6 +11,7 @@ mod usage;
 
 pub use berth_supervisor::protocol::Order;
 pub use host::GpuChoice;
-pub use hosting::Hosting;
+pub use hosting::{AllowedPath, EngineChoice, Hosting};
+
 pub use runtime::kill_replicas;
 pub use service::{Agent, Config};

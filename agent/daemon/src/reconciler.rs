@@ -15,6 +15,9 @@ use berth_model::units::Timestamp;
 /// Between launches of one replica, should its supervisor keep dying.
 const RELAUNCH_PAUSE: Duration = Duration::from_secs(1);
 
+/// Between tries to prepare one, while no scheduler moves it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug)]
 pub enum Event {
     /// These are on disk. Ones that are not newer are ignored.
@@ -23,6 +26,8 @@ pub enum Event {
     Status(ReplicaId, Life),
     /// No process of the replica is left. The failure is that of its launch.
     Exited(ReplicaId, Option<Failure>),
+    /// Its devices, image or files could not be had, so it was never started.
+    Unprepared(ReplicaId, Failure),
     /// Launch nothing more, because the host is going down.
     Closing,
 }
@@ -40,6 +45,9 @@ struct Local {
     life: Life,
     presence: Presence,
     next_launch: Timestamp,
+    setbacks: u32,
+    /// Its latest setback has yet to delay `next_launch`.
+    set_back: bool,
     /// Adopted, and its supervisor has yet to say how it is doing.
     unheard: bool,
 }
@@ -124,6 +132,16 @@ impl Reconciler {
                     ..Life::default()
                 };
             }
+            Event::Unprepared(id, failure) => {
+                let Some(local) = self.local.get_mut(&id) else { return false };
+                (local.presence, local.set_back) = (Presence::Absent, true);
+                local.setbacks += 1;
+                local.life = Life {
+                    condition: Condition::Unprepared,
+                    last_failure: Some(failure),
+                    ..Life::default()
+                };
+            }
             Event::Closing => self.closing = true,
             Event::Assigned(_) | Event::Inventory(_) => return false,
         }
@@ -157,6 +175,10 @@ impl Reconciler {
         self.running().for_each(|(_, booking)| in_use.add(booking));
         for (id, assignment) in &self.assigned.replicas {
             let local = self.local.entry(id.clone()).or_default();
+            if std::mem::take(&mut local.set_back) {
+                local.next_launch =
+                    now + (RELAUNCH_PAUSE * (1 << local.setbacks.min(8))).min(LONGEST_PAUSE);
+            }
             if local.presence != Presence::Absent || now < local.next_launch {
                 continue;
             }

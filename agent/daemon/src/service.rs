@@ -254,6 +254,10 @@ impl Agent {
                 self.statuses.remove(&id);
                 (id.clone(), None, Event::Exited(id, failure))
             }
+            News::Unprepared(id, failure) => {
+                self.statuses.remove(&id);
+                (id.clone(), None, Event::Unprepared(id, failure))
+            }
         };
         if let Some((_, booking)) = self.reconciler.running().find(|(running, _)| **running == id) {
             self.sensors.simulate_load(&self.devices_of(booking), busy.unwrap_or(Load(0)));

@@ -1,9 +1,12 @@
 //! Which requests may reach the model server. Nothing queues here: gateways do that.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+
+use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -28,29 +31,28 @@ impl Refusal {
 struct Slots {
     limit: Option<u32>,
     running: u32,
-    /// The model server's port, while it is ready.
-    open_to: Option<u16>,
+    /// The model server's address, while it is ready.
+    open_to: Option<SocketAddr>,
     draining: bool,
     busy_since: Option<Instant>,
     busy_before: Duration,
-    answers: u64,
 }
 
 impl Slots {
-    fn vacancy(&self) -> Result<u16, Refusal> {
+    fn vacancy(&self) -> Result<SocketAddr, Refusal> {
         match self.open_to {
             _ if self.draining => Err(Refusal::Draining),
             None => Err(Refusal::Unready),
             Some(_) if self.limit.is_some_and(|limit| self.running >= limit) => Err(Refusal::Full),
-            Some(port) => Ok(port),
+            Some(address) => Ok(address),
         }
     }
 
-    fn enter(&mut self, now: Instant) -> Result<u16, Refusal> {
-        let port = self.vacancy()?;
+    fn enter(&mut self, now: Instant) -> Result<SocketAddr, Refusal> {
+        let address = self.vacancy()?;
         self.running += 1;
         self.busy_since.get_or_insert(now);
-        Ok(port)
+        Ok(address)
     }
 
     fn leave(&mut self, now: Instant) {
@@ -66,17 +68,20 @@ impl Slots {
     }
 }
 
-pub struct Gate(watch::Sender<Slots>);
+pub struct Gate {
+    slots: watch::Sender<Slots>,
+    pub progress: Arc<Progress>,
+}
 
 /// One admitted request.
 pub struct Permit {
     gate: Arc<Gate>,
-    pub port: u16,
+    pub address: SocketAddr,
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.gate.0.send_if_modified(|slots| {
+        self.gate.slots.send_if_modified(|slots| {
             let awaited = slots.vacancy().is_err();
             slots.leave(Instant::now());
             awaited
@@ -86,31 +91,34 @@ impl Drop for Permit {
 
 impl Gate {
     pub fn new(limit: Option<u32>) -> Self {
-        Self(watch::Sender::new(Slots { limit, ..Slots::default() }))
+        Self {
+            slots: watch::Sender::new(Slots { limit, ..Slots::default() }),
+            progress: Arc::default(),
+        }
     }
 
     pub fn admit(self: &Arc<Self>) -> Result<Permit, Refusal> {
         let mut entered = Err(Refusal::Unready);
         // Nobody waits for a slot to be taken, so nobody is woken.
-        self.0.send_if_modified(|slots| {
+        self.slots.send_if_modified(|slots| {
             entered = slots.enter(Instant::now());
             false
         });
-        entered.map(|port| Permit { gate: self.clone(), port })
+        entered.map(|address| Permit { gate: self.clone(), address })
     }
 
     /// Waits until a request would be admitted, or never will be.
     pub async fn vacancy(&self) -> Result<(), Refusal> {
         self.until(|slots| slots.draining || slots.vacancy().is_ok()).await;
-        if self.0.borrow().draining { Err(Refusal::Draining) } else { Ok(()) }
+        if self.slots.borrow().draining { Err(Refusal::Draining) } else { Ok(()) }
     }
 
-    pub fn open(&self, port: u16) {
-        self.0.send_if_modified(|slots| slots.open_to.replace(port) != Some(port));
+    pub fn open(&self, address: SocketAddr) {
+        self.slots.send_if_modified(|slots| slots.open_to.replace(address) != Some(address));
     }
 
     pub fn close(&self) {
-        self.0.send_modify(|slots| slots.open_to = None);
+        self.slots.send_modify(|slots| slots.open_to = None);
     }
 
     pub async fn closed(&self) {
@@ -118,7 +126,7 @@ impl Gate {
     }
 
     pub fn start_draining(&self) {
-        self.0.send_modify(|slots| slots.draining = true);
+        self.slots.send_modify(|slots| slots.draining = true);
     }
 
     /// Returns only once draining has started.
@@ -126,28 +134,17 @@ impl Gate {
         self.until(|slots| slots.draining && slots.running == 0).await;
     }
 
-    pub fn note_answer(&self) {
-        self.0.send_if_modified(|slots| {
-            slots.answers += 1;
-            false
-        });
-    }
-
-    pub fn answers(&self) -> u64 {
-        self.0.borrow().answers
-    }
-
     pub fn is_busy(&self) -> bool {
-        self.0.borrow().running > 0
+        self.slots.borrow().running > 0
     }
 
     /// All the time so far with a request in flight.
     pub fn busy_time(&self, now: Instant) -> Duration {
-        self.0.borrow().busy(now)
+        self.slots.borrow().busy(now)
     }
 
     async fn until(&self, holds: impl FnMut(&Slots) -> bool) {
-        self.0.subscribe().wait_for(holds).await.expect("we hold the sender");
+        self.slots.subscribe().wait_for(holds).await.expect("we hold the sender");
     }
 }
 
@@ -168,7 +165,8 @@ mod tests {
             limit in 1..4u32,
             steps in prop::collection::vec(0..20u8, 0..80),
         ) {
-            let mut slots = Slots { limit: Some(limit), open_to: Some(1), ..Slots::default() };
+            let server = Some(([127, 0, 0, 1], 1).into());
+            let mut slots = Slots { limit: Some(limit), open_to: server, ..Slots::default() };
             let (mut now, mut running, mut busy) = (Instant::now(), 0, Duration::ZERO);
             for step in steps {
                 now += Duration::from_secs(1);
@@ -183,7 +181,7 @@ mod tests {
                         slots.leave(now);
                         running -= 1;
                     }
-                    17 | 18 => slots.open_to = slots.open_to.xor(Some(1)),
+                    17 | 18 => slots.open_to = slots.open_to.xor(server),
                     19 => slots.draining = true,
                     _ => {}
                 }

@@ -1,58 +1,149 @@
-//! A replica's cgroup, used to count its CPU time and to kill all of it.
+//! A replica's cgroups, which count its CPU time, limit it, and let all of it be killed.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use berth_model::limits::CPU_PERIOD_MICROS;
+use berth_model::spec::Resources;
 use nix::unistd::{AccessFlags, access, geteuid};
-use procfs::process::Process;
+use procfs::process::{MountInfo, Process};
 use serde::{Deserialize, Serialize};
 
-/// A cgroup v2 folder with two children, `supervisor` and `model`.
+/// A place in each hierarchy that berth uses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Cgroup(PathBuf);
+pub struct Cgroup {
+    /// In version 2. A replica's has two children, `supervisor` and `model`.
+    pub unified: PathBuf,
+    /// On a hybrid host, where these controllers are in version 1.
+    legacy_cpu: Option<PathBuf>,
+    legacy_memory: Option<PathBuf>,
+}
+
+/// Version 1's mount for a controller, or else version 2's.
+fn mount_of(controller: Option<&str>) -> Option<MountInfo> {
+    Process::myself().ok()?.mountinfo().ok()?.into_iter().rfind(|mount| match controller {
+        Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
+        None => mount.fs_type == "cgroup2",
+    })
+}
+
+fn folder_of(process: &Process, controller: Option<&str>) -> Option<PathBuf> {
+    let group = process.cgroups().ok()?.into_iter().find(|group| match controller {
+        Some(name) => group.controllers.iter().any(|each| each == name),
+        None => group.hierarchy == 0,
+    })?;
+    let mount = mount_of(controller)?;
+    Some(mount.mount_point.join(Path::new(&group.pathname).strip_prefix(&mount.root).ok()?))
+}
 
 /// Where this user may make cgroups, if anywhere. Root's lie outside the agent's own, so stopping
 /// the agent's unit leaves them running.
-pub fn usable_parent() -> Option<PathBuf> {
-    let me = Process::myself().ok()?;
-    let mount = me.mountinfo().ok()?.into_iter().find(|mount| mount.fs_type == "cgroup2")?;
+pub fn usable_parent() -> Option<Cgroup> {
     let writable = |dir: &Path| access(&dir.join("cgroup.procs"), AccessFlags::W_OK).is_ok();
     if geteuid().is_root() {
-        let parent = mount.mount_point.join("berth");
-        return (fs::create_dir_all(&parent).is_ok() && writable(&parent)).then_some(parent);
+        let at_top = |controller| {
+            let parent = mount_of(controller)?.mount_point.join("berth");
+            (fs::create_dir_all(&parent).is_ok() && writable(&parent)).then_some(parent)
+        };
+        let (legacy_cpu, legacy_memory) = (at_top(Some("cpu")), at_top(Some("memory")));
+        return Some(Cgroup { unified: at_top(None)?, legacy_cpu, legacy_memory });
     }
-    let own = me.cgroups().ok()?.into_iter().find(|group| group.hierarchy == 0)?;
-    let own = mount.mount_point.join(Path::new(&own.pathname).strip_prefix(&mount.root).ok()?);
-    (writable(&own) && access(&own, AccessFlags::W_OK).is_ok()).then_some(own)
+    let own = folder_of(&Process::myself().ok()?, None)?;
+    let is_usable = writable(&own) && access(&own, AccessFlags::W_OK).is_ok();
+    is_usable.then_some(Cgroup { unified: own, legacy_cpu: None, legacy_memory: None })
+}
+
+fn figure(file: &Path, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
 }
 
 impl Cgroup {
-    pub fn named(parent: &Path, name: &str) -> Self {
-        Self(parent.join(name))
+    pub fn child(&self, name: &str) -> Self {
+        let below = |parent: &Option<PathBuf>| parent.as_ref().map(|parent| parent.join(name));
+        Self {
+            unified: self.unified.join(name),
+            legacy_cpu: below(&self.legacy_cpu),
+            legacy_memory: below(&self.legacy_memory),
+        }
+    }
+
+    fn model(&self) -> PathBuf {
+        self.unified.join("model")
+    }
+
+    fn legacy(&self) -> impl Iterator<Item = &PathBuf> {
+        self.legacy_cpu.iter().chain(&self.legacy_memory)
     }
 
     /// Makes the folders, and moves the calling supervisor in.
     pub(crate) fn create_and_enter(&self) -> io::Result<()> {
-        fs::create_dir_all(self.0.join("model"))?;
-        fs::create_dir_all(self.0.join("supervisor"))?;
-        fs::write(self.0.join("supervisor/cgroup.procs"), "0")
+        fs::create_dir_all(self.model())?;
+        fs::create_dir_all(self.unified.join("supervisor"))?;
+        fs::write(self.unified.join("supervisor/cgroup.procs"), "0")
     }
 
-    /// A process joins the model server's cgroup by writing `0` to this.
-    pub(crate) fn model_entrance(&self) -> io::Result<File> {
-        File::options().write(true).open(self.0.join("model/cgroup.procs"))
+    /// Applies the stated figures to a host process.
+    pub(crate) fn limit(&self, stated: &Resources) -> io::Result<()> {
+        // Made even without a limit, since it counts the kills of a host that is out of memory.
+        let counted = self.controlled_by("memory", &self.legacy_memory);
+        if let Some(memory) = stated.memory {
+            let (dir, bytes) = (counted?, memory.0.to_string());
+            let (limit, best_effort) = match self.legacy_memory {
+                Some(_) => {
+                    ("memory.limit_in_bytes", vec![("memory.memsw.limit_in_bytes", &*bytes)])
+                }
+                None => ("memory.max", vec![("memory.swap.max", "0"), ("memory.oom.group", "1")]),
+            };
+            fs::write(dir.join(limit), &bytes)?;
+            // A kernel without swap accounting has no such file.
+            best_effort
+                .into_iter()
+                .for_each(|(file, value)| drop(fs::write(dir.join(file), value)));
+        }
+        let Some(quota) = stated.cpu.map(|cpu| cpu.quota_micros()) else { return Ok(()) };
+        let dir = self.controlled_by("cpu", &self.legacy_cpu)?;
+        match self.legacy_cpu {
+            // The period is already the kernel's default.
+            Some(_) => fs::write(dir.join("cpu.cfs_quota_us"), quota.to_string()),
+            None => fs::write(dir.join("cpu.max"), format!("{quota} {CPU_PERIOD_MICROS}")),
+        }
+    }
+
+    /// The model server's folder for a controller. Version 2 hands one down level by level.
+    fn controlled_by(&self, controller: &str, legacy: &Option<PathBuf>) -> io::Result<PathBuf> {
+        if let Some(dir) = legacy {
+            return fs::create_dir_all(dir).map(|()| dir.clone());
+        }
+        let hand_down =
+            |dir: &Path| fs::write(dir.join("cgroup.subtree_control"), format!("+{controller}"));
+        let levels: Vec<_> =
+            self.unified.ancestors().take(if geteuid().is_root() { 3 } else { 1 }).collect();
+        // Only the last matters: those above may be done already, and not ours to write.
+        levels.into_iter().rev().map(hand_down).last().unwrap_or(Ok(())).map(|()| self.model())
+    }
+
+    /// A process joins the model server's cgroups by writing `0` to each of these.
+    pub(crate) fn model_entrances(&self) -> io::Result<Vec<File>> {
+        let dirs = self.legacy().filter(|dir| dir.exists()).cloned().chain([self.model()]);
+        dirs.map(|dir| File::options().write(true).open(dir.join("cgroup.procs"))).collect()
     }
 
     pub(crate) fn cpu_time(&self) -> Option<Duration> {
-        let stat = fs::read_to_string(self.0.join("model/cpu.stat")).ok()?;
-        let micros = stat.lines().find_map(|line| line.strip_prefix("usage_usec "))?;
-        micros.parse().ok().map(Duration::from_micros)
+        CpuClock::Unified(self.model()).read()
+    }
+
+    /// How many of its processes the kernel has killed for memory.
+    pub(crate) fn memory_kills(&self) -> Option<u64> {
+        let legacy = self.legacy_memory.as_ref().map(|dir| dir.join("memory.oom_control"));
+        figure(&legacy.unwrap_or(self.model().join("memory.events")), "oom_kill ")
     }
 
     pub fn processes(&self) -> Vec<i32> {
-        let listed = |child: &str| fs::read_to_string(self.0.join(child).join("cgroup.procs"));
+        let listed =
+            |child: &str| fs::read_to_string(self.unified.join(child).join("cgroup.procs"));
         let text = listed("model").unwrap_or_default() + &listed("supervisor").unwrap_or_default();
         // A process outside our pid namespace is listed as 0.
         text.lines().filter_map(|pid| pid.parse().ok()).filter(|pid| *pid > 0).collect()
@@ -60,9 +151,40 @@ impl Cgroup {
 
     /// Returns whether it is gone, which it cannot be while any of its processes lives.
     pub fn remove(&self) -> bool {
-        for dir in [self.0.join("model"), self.0.join("supervisor"), self.0.clone()] {
+        let unified = [self.model(), self.unified.join("supervisor"), self.unified.clone()];
+        for dir in unified.iter().chain(self.legacy()) {
             let _ = fs::remove_dir(dir);
         }
-        !self.0.exists()
+        !self.unified.exists()
+    }
+}
+
+/// The cgroup folder that counts some processes' CPU time.
+pub(crate) enum CpuClock {
+    Legacy(PathBuf),
+    Unified(PathBuf),
+}
+
+impl CpuClock {
+    /// For a container's first process. One that shares our cgroup has no count of its own.
+    pub fn of(pid: u32) -> Option<Self> {
+        let (process, me) = (Process::new(pid as i32).ok()?, Process::myself().ok()?);
+        let own = |controller| {
+            folder_of(&process, controller)
+                .filter(|dir| Some(dir) != folder_of(&me, controller).as_ref())
+        };
+        match mount_of(Some("cpuacct")) {
+            Some(_) => own(Some("cpuacct")).map(Self::Legacy),
+            None => own(None).map(Self::Unified),
+        }
+    }
+
+    pub fn read(&self) -> Option<Duration> {
+        match self {
+            Self::Legacy(dir) => figure(&dir.join("cpuacct.usage"), "").map(Duration::from_nanos),
+            Self::Unified(dir) => {
+                figure(&dir.join("cpu.stat"), "usage_usec ").map(Duration::from_micros)
+            }
+        }
     }
 }

@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use crate::protocol::{FromAgent, Order, Status, Trust};
+use crate::protocol::{FromAgent, Launch, Order, Status, Steering, Trust};
 
 const RECORD_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -26,54 +26,69 @@ impl Orders {
     }
 }
 
-/// Deleting the launch `record` is an order too, since no agent could ever adopt the replica.
-pub fn listen(
-    record: File,
-    status: watch::Receiver<Status>,
+/// The latest that agents have said.
+pub struct Heard {
+    pub orders: Orders,
+    pub trust: watch::Receiver<Trust>,
+    pub steering: watch::Receiver<Steering>,
+    pub restarts: watch::Receiver<String>,
+}
+
+#[derive(Clone)]
+struct Said {
+    order: watch::Sender<Option<Order>>,
     trust: watch::Sender<Trust>,
-) -> Result<Orders> {
+    steering: watch::Sender<Steering>,
+    restart: watch::Sender<String>,
+}
+
+impl Said {
+    fn raise(&self, order: Order) {
+        self.order.send_modify(|given| *given = Some(order).max(*given));
+    }
+}
+
+/// Deleting the launch `record` is an order too, since no agent could ever adopt the replica.
+pub fn listen(record: File, status: watch::Receiver<Status>, launch: &Launch) -> Result<Heard> {
     let listener =
         std::os::unix::net::UnixListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     listener.local_addr().context("only an agent can start a supervisor")?;
     listener.set_nonblocking(true)?;
     let listener = UnixListener::from_std(listener)?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let (given, orders) = watch::channel(None);
+    let (order, orders) = watch::channel(None);
+    let (trust_said, trust) = watch::channel(launch.trust.clone());
+    let (steering_said, steering) = watch::channel(launch.steering);
+    let (restart, restarts) = watch::channel(String::new());
+    let said = Said { order, trust: trust_said, steering: steering_said, restart };
     tokio::spawn(async move {
         let mut checks = tokio::time::interval(RECORD_CHECK_INTERVAL);
         loop {
             tokio::select! {
                 Ok((agent, _)) = listener.accept() => {
-                    tokio::spawn(attend(agent, status.clone(), given.clone(), trust.clone()));
+                    tokio::spawn(attend(agent, status.clone(), said.clone()));
                 }
                 _ = checks.tick() => {
                     if record.metadata().is_ok_and(|file| file.nlink() == 0) {
-                        raise(&given, Order::Drain);
+                        said.raise(Order::Drain);
                     }
                 }
-                _ = terminate.recv() => raise(&given, Order::Hurry),
+                _ = terminate.recv() => said.raise(Order::Hurry),
             }
         }
     });
-    Ok(Orders(orders))
+    Ok(Heard { orders: Orders(orders), trust, steering, restarts })
 }
 
-fn raise(given: &watch::Sender<Option<Order>>, order: Order) {
-    given.send_modify(|given| *given = Some(order).max(*given));
-}
-
-async fn attend(
-    mut agent: UnixStream,
-    mut status: watch::Receiver<Status>,
-    given: watch::Sender<Option<Order>>,
-    trust: watch::Sender<Trust>,
-) {
+async fn attend(mut agent: UnixStream, mut status: watch::Receiver<Status>, said: Said) {
     let (mut from, mut to) = agent.split();
     let obeying = async {
         while let Ok(message) = codec::read(&mut from, codec::REPORT_FRAME).await {
             match message {
-                FromAgent::Stop(order) => raise(&given, order),
-                FromAgent::Trust(newer) => drop(trust.send_replace(newer)),
+                FromAgent::Stop(order) => said.raise(order),
+                FromAgent::Trust(newer) => drop(said.trust.send_replace(newer)),
+                FromAgent::Steer(newer) => drop(said.steering.send_replace(newer)),
+                FromAgent::Restart(reason) => drop(said.restart.send_replace(reason)),
             }
         }
     };

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admission::{Gate, Refusal};
 use crate::protocol::{Launch, Trust};
-use crate::upstream::{Failure, Upstream};
+use crate::upstream::{self, Failure, Upstream};
 
 /// Returns the port, and a task that ends after `stop` once every answer has been delivered.
 pub fn open(
@@ -100,10 +100,10 @@ impl Front {
             return self.gate.vacancy().await.map(|()| body::answer(StatusCode::NO_CONTENT, ""));
         }
         let permit = self.gate.admit()?;
-        readdress(&mut request, permit.port);
-        match self.upstream.send(permit, request).await {
+        let followed = self.gate.progress.follow(request.method());
+        readdress(&mut request, permit.address);
+        match self.upstream.send(permit, request, followed).await {
             Ok(mut response) => {
-                self.gate.note_answer();
                 headers::strip(response.headers_mut());
                 Ok(response)
             }
@@ -121,13 +121,13 @@ impl Front {
 }
 
 /// Makes the gateway's HTTP/2 request into an HTTP/1.1 one for the model server.
-fn readdress(request: &mut Request<Incoming>, port: u16) {
+fn readdress(request: &mut Request<Incoming>, server: SocketAddr) {
     *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
     *request.version_mut() = Version::HTTP_11;
     let has_body = !request.body().is_end_stream();
     let headers = request.headers_mut();
     headers::strip(headers);
-    headers.insert(HOST, format!("127.0.0.1:{port}").try_into().expect("digits and dots"));
+    headers.insert(HOST, upstream::host_header(server));
     // Otherwise hyper takes a GET of unknown length to have no body.
     if has_body && !headers.contains_key(CONTENT_LENGTH) {
         headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));

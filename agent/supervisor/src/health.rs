@@ -1,48 +1,54 @@
-//! Probing the model server, and what a run of probes means.
+//! One try of a probe.
 
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_model::spec::{Check, Probe};
 use http::Request;
 use http::header::{CONNECTION, HOST};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
-const PROBE_LIMIT: Duration = Duration::from_secs(5);
-pub const PROBE_INTERVAL: Duration = Duration::from_secs(2);
-/// Failures in a row that take a ready server out of rotation.
-pub const FAILURES_TOLERATED: u32 = 3;
+use crate::server::Server;
 
-pub enum Probe {
+pub enum Outcome {
     Passed,
     Failed(String),
     TimedOut,
+    /// It could not be tried, through no fault of the server's.
+    Unknown(String),
 }
 
 /// A quick server is noticed at once, and a slow one is not pestered.
-pub fn pause_while_starting(elapsed: Duration) -> Duration {
-    (elapsed / 16).clamp(Duration::from_millis(1), Duration::from_millis(500))
+pub fn pause_while_starting(probe: &Probe, elapsed: Duration) -> Duration {
+    let longest = match probe.check {
+        Check::Tcp | Check::Http(_) => probe.interval / 4,
+        Check::Exec(_) => probe.interval,
+    };
+    (elapsed / 16).min(longest).max(Duration::from_millis(1))
 }
 
-pub async fn probe(port: u16, path: Option<&str>) -> Probe {
-    match tokio::time::timeout(PROBE_LIMIT, ask(port, path)).await {
-        Ok(Ok(())) => Probe::Passed,
-        Ok(Err(error)) => Probe::Failed(format!("{error:#}")),
-        Err(_) => Probe::TimedOut,
+pub async fn probe(server: &Server<'_>, probe: &Probe) -> Outcome {
+    let asking = async {
+        match &probe.check {
+            Check::Tcp => server.connect(probe.port).await.map(drop),
+            Check::Http(path) => get(server.connect(probe.port).await?, path).await,
+            Check::Exec(command) => server.exec(command).await,
+        }
+    };
+    match tokio::time::timeout(probe.timeout, asking).await {
+        Ok(Ok(())) => Outcome::Passed,
+        Ok(Err(error)) if error.is::<berth_engine::Unreachable>() => {
+            Outcome::Unknown(format!("{error:#}"))
+        }
+        Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
+        Err(_) => Outcome::TimedOut,
     }
 }
 
-async fn ask(port: u16, path: Option<&str>) -> Result<()> {
-    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.ok();
-    // With no listener, a connection can be given its own target as its source port.
-    let stream = stream.filter(|stream| stream.local_addr().is_ok_and(|own| own.port() != port));
-    let stream =
-        stream.with_context(|| format!("nothing listens on 127.0.0.1:{port}, its PORT"))?;
-    let Some(path) = path else { return Ok(()) };
+async fn get(stream: TcpStream, path: &str) -> Result<()> {
     let request = Request::get(path)
-        .header(HOST, format!("127.0.0.1:{port}"))
+        .header(HOST, crate::upstream::host_header(stream.peer_addr()?))
         .header(CONNECTION, "close")
         .body(String::new())?;
     let (mut sender, connection) =
@@ -58,10 +64,4 @@ async fn ask(port: u16, path: Option<&str>) -> Result<()> {
     let status = tokio::join!(exchange, connection).0.with_context(|| format!("GET {path}"))?;
     ensure!(status.is_success(), "GET {path} answered {status}");
     Ok(())
-}
-
-/// Whether the server listens on every address. Only then is the port taken on another one too.
-pub fn is_exposed(port: u16) -> bool {
-    TcpListener::bind((Ipv4Addr::new(127, 66, 66, 66), port))
-        .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
 }

@@ -13,15 +13,14 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Gate;
-use crate::control::Orders;
+use crate::cgroup::Cgroup;
+use crate::control::{Heard, Orders};
 use crate::front;
 use crate::log::Log;
-use crate::model_process::ModelProcess;
-use crate::protocol::{Launch, Order, Status, Trust};
+use crate::protocol::{Launch, Order, Status};
+use crate::server::{STOP_GRACE, Server};
 use crate::watcher::Watcher;
 
-/// From SIGTERM to SIGKILL.
-const STOP_GRACE: Duration = Duration::from_secs(30);
 /// What [`Order::Hurry`] leaves of each deadline.
 const HURRIED_LIMIT: Duration = Duration::from_secs(5);
 /// A server that ran this long before it failed starts its back-off afresh.
@@ -35,30 +34,32 @@ fn back_off(failures_in_a_row: u32) -> Duration {
     }
 }
 
-pub struct Keeper {
-    launch: Launch,
+pub struct Keeper<'a> {
+    launch: &'a Launch,
     log: Log,
     gate: Arc<Gate>,
     status: watch::Sender<Status>,
-    trust: watch::Receiver<Trust>,
+    heard: Heard,
     front: Option<JoinHandle<()>>,
     close_front: CancellationToken,
-    process: Option<ModelProcess>,
+    server: Option<Server<'a>>,
 }
 
-impl Keeper {
+impl<'a> Keeper<'a> {
     pub fn new(
         dir: &Path,
-        launch: Launch,
+        launch: &'a Launch,
         gate: Arc<Gate>,
         status: watch::Sender<Status>,
-        trust: watch::Receiver<Trust>,
+        heard: Heard,
     ) -> Self {
-        let (log, close_front) = (Log::new(dir), CancellationToken::new());
-        Self { launch, log, gate, status, trust, front: None, close_front, process: None }
+        let (log, close_front) =
+            (Log::new(dir).steered_by(heard.steering.clone()), CancellationToken::new());
+        Self { launch, log, gate, status, heard, front: None, close_front, server: None }
     }
 
-    pub async fn run(mut self, orders: Orders) {
+    pub async fn run(mut self) {
+        let orders = self.heard.orders.clone();
         tokio::select! {
             biased;
             () = orders.at_least(Order::Drain) => {}
@@ -68,17 +69,17 @@ impl Keeper {
         self.close_front.cancel();
         self.announce(|life| life.condition = Condition::Draining);
         let drain_ends = Instant::now() + DRAIN_DEADLINE;
-        if let Some(process) = &mut self.process {
+        if let Some(server) = &mut self.server {
             tokio::select! {
                 () = self.gate.drained() => {}
-                _ = process.exit() => {}
+                _ = server.exit() => {}
                 () = deadline(&orders, drain_ends) => {}
             }
             tokio::select! {
-                () = process.terminate() => {}
+                () = server.terminate() => {}
                 () = deadline(&orders, Instant::now() + STOP_GRACE) => {}
             }
-            process.finish().await;
+            server.finish().await;
         }
         // The ends of answers may still be on their way to slow readers.
         if let Some(front) = self.front {
@@ -93,16 +94,20 @@ impl Keeper {
         let mut failures_in_a_row = 0;
         loop {
             let started = Instant::now();
-            let (condition, message) = match self.start() {
+            let (condition, message) = match self.start().await {
                 Ok(()) => self.watch().await,
+                // It is nothing that a change of spec would mend.
+                Err(error) if error.is::<berth_engine::Unreachable>() => {
+                    (Condition::BackingOff, format!("{error:#}"))
+                }
                 Err(error) => (Condition::Broken, format!("{error:#}")),
             };
             self.gate.close();
-            let log = match &mut self.process {
-                Some(process) => process.finish().await,
+            let log = match &mut self.server {
+                Some(server) => server.finish().await,
                 None => Vec::new(),
             };
-            self.process = None;
+            self.server = None;
             self.log.note(&message);
             self.announce(|life| {
                 life.condition = condition;
@@ -116,43 +121,61 @@ impl Keeper {
         }
     }
 
-    fn start(&mut self) -> Result<()> {
+    async fn start(&mut self) -> Result<()> {
         if self.front.is_none() {
-            if let Some(cgroup) = &self.launch.cgroup {
-                cgroup.create_and_enter().context("cannot make its cgroup")?;
-            }
-            let (port, task) = front::open(
-                &self.launch,
-                self.gate.clone(),
-                self.trust.clone(),
-                self.close_front.clone(),
-            )?;
+            self.confine()?;
+            let (gate, trust) = (self.gate.clone(), self.heard.trust.clone());
+            let (port, task) = front::open(self.launch, gate, trust, self.close_front.clone())?;
             self.front = Some(task);
             self.announce(|life| life.port = Some(port));
         }
-        let pid = self.process.insert(ModelProcess::start(&self.launch, &self.log)?).pid;
-        self.announce(|life| {
-            life.pid = Some(pid);
-            // Only becoming ready clears a fault that needs a person.
-            if life.condition != Condition::Broken {
-                life.condition = Condition::Starting;
-            }
+        self.heard.restarts.mark_unchanged();
+        let server = self.server.insert(Server::start(self.launch, &self.log).await?);
+        self.status.send_modify(|status| {
+            status.ancestor = server.ancestor();
+            status.change_life(|life| {
+                life.pid = server.pid();
+                // Only becoming ready clears a fault that needs a person.
+                if life.condition != Condition::Broken {
+                    life.condition = Condition::Starting;
+                }
+            });
         });
+        Ok(())
+    }
+
+    fn confine(&self) -> Result<()> {
+        let Launch { cgroup, container, template, .. } = self.launch;
+        cgroup.iter().try_for_each(Cgroup::create_and_enter).context("cannot make its cgroup")?;
+        let stated = &template.resources;
+        let is_limited = container.is_some()
+            || match cgroup {
+                Some(cgroup) => cgroup.limit(stated).is_ok(),
+                None => stated.cpu.is_none() && stated.memory.is_none(),
+            };
+        if !is_limited {
+            self.log.note("its CPU and memory are booked but not limited, since this agent may not set cgroup limits");
+        }
         Ok(())
     }
 
     /// Returns when this run of the server is over.
     async fn watch(&mut self) -> (Condition, String) {
-        let process = self.process.as_mut().expect("just started");
+        let server = self.server.as_ref().expect("just started");
+        let Heard { steering, restarts, .. } = &mut self.heard;
         let watcher = Watcher {
-            launch: &self.launch,
+            launch: self.launch,
+            server,
             gate: &self.gate,
             status: &self.status,
-            port: process.port,
+            steering,
         };
         tokio::select! {
-            exit = process.exit() => (Condition::BackingOff, format!("the server {exit}")),
-            fault = watcher.run() => (Condition::Broken, fault),
+            exit = server.exit() => (Condition::BackingOff, format!("the server {exit}")),
+            verdict = watcher.run() => verdict,
+                Ok(()) = restarts.changed() => {
+                    (Condition::BackingOff, format!("the server was restarted: {}", *restarts.borrow()))
+            }
         }
     }
 

@@ -8,10 +8,13 @@ mod front;
 mod health;
 mod keeper;
 pub mod log;
-mod model_process;
+
 mod process_tree;
+mod progress;
 pub mod protocol;
 mod redaction;
+mod server;
+mod stall;
 mod upstream;
 mod usage;
 mod watcher;
@@ -39,12 +42,10 @@ pub fn run(dir: &Path) -> Result<()> {
     // One thread: the model server is tied to the life of the thread that starts it.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
-        let status =
-            watch::Sender::new(Status { ancestor: Some(std::process::id()), ..Status::default() });
-        let (trust_updates, trust) = watch::channel(launch.trust.clone());
-        let orders = control::listen(record, status.subscribe(), trust_updates)?;
+        let status = watch::Sender::new(Status::default());
+        let heard = control::listen(record, status.subscribe(), &launch)?;
         let gate = Arc::new(Gate::new(launch.template.concurrency_limit));
-        Keeper::new(dir, launch, gate, status, trust).run(orders).await;
+        Keeper::new(dir, &launch, gate, status, heard).run().await;
         Ok(())
     })
 }

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use berth_model::limits::MAX_LOG_TAIL_BYTES;
 use berth_wire::disk::private_file;
+use tokio::sync::watch;
+
+use crate::protocol::Steering;
 
 const CURRENT: &str = "log";
 const PREVIOUS: &str = "log.1";
@@ -18,11 +21,17 @@ const EXCERPT_BYTES: usize = 4096;
 pub struct Log {
     dir: PathBuf,
     file_bytes: u64,
+    steering: Option<watch::Receiver<Steering>>,
 }
 
 impl Log {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), file_bytes: FILE_BYTES }
+        Self { dir: dir.to_owned(), file_bytes: FILE_BYTES, steering: None }
+    }
+
+    /// Drops the server's output whenever logging is switched off.
+    pub(crate) fn steered_by(self, steering: watch::Receiver<Steering>) -> Self {
+        Self { steering: Some(steering), ..self }
     }
 
     /// Adds a line of berth's own.
@@ -38,6 +47,7 @@ impl Log {
             match output.read(&mut chunk) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Ok(0) | Err(_) => break,
+                Ok(_) if self.steering.as_ref().is_some_and(|it| !it.borrow().logging) => {}
                 Ok(size) => {
                     let _ = self.append(&mut file, &chunk[..size]);
                     recent.extend_from_slice(&chunk[..size]);
@@ -100,7 +110,7 @@ mod tests {
     #[test]
     fn rotation_bounds_the_size_and_keeps_the_latest_lines_in_order() {
         let dir = tempfile::tempdir().unwrap();
-        let log = Log { dir: dir.path().to_owned(), file_bytes: 20_000 };
+        let log = Log { file_bytes: 20_000, ..Log::new(dir.path()) };
         let lines: Vec<_> = (0..50_000).map(|number| format!("line {number}")).collect();
         let excerpt = log.record(lines.join("\n").as_bytes());
         assert_eq!(excerpt, lines[50_000 - EXCERPT_LINES..]);

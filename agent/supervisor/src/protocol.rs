@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::Secret;
 use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::{NodeId, ReplicaId};
-use berth_model::report::Life;
+use berth_model::report::{Life, Startup};
 use berth_model::spec::Template;
 use berth_model::units::{Cpu, Load};
 use berth_wire::disk::Record;
@@ -32,11 +33,34 @@ pub struct Launch {
     pub template: Template,
     /// By variable.
     pub secrets: BTreeMap<String, Secret>,
+    /// By variable.
+    pub artifacts: BTreeMap<String, Fetched>,
+    pub container: Option<ContainerPlan>,
+    /// How long the agent took to pull and fetch.
+    pub startup: Startup,
+    pub steering: Steering,
     pub host: HostSetup,
     pub trust: Trust,
     /// The model server's home, and its working folder unless the template names one.
     pub work_dir: PathBuf,
     pub cgroup: Option<Cgroup>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fetched {
+    pub path: PathBuf,
+    /// The same, unless the server is in a container.
+    pub seen_at: String,
+}
+
+/// What the agent has settled about a container, so that restarts need no agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ContainerPlan {
+    pub socket: PathBuf,
+    pub image_id: String,
+    pub reach: Reach,
+    pub binds: Vec<Bind>,
+    pub gpus: gpus::Route,
 }
 
 impl Record for Launch {
@@ -84,6 +108,9 @@ pub struct Steering {
 pub enum FromAgent {
     Stop(Order),
     Trust(Trust),
+    Steer(Steering),
+    /// Kill the server and start it again, for this reason.
+    Restart(String),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Connections to the model server.
 
-use std::net::{Ipv4Addr, Shutdown};
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use berth_model::limits::DRAIN_DEADLINE;
 use berth_proxy::body::{self, Body};
 use berth_proxy::hop;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::admission::Permit;
+use crate::progress::Followed;
 
 /// Shorter than any common server's keep-alive (gunicorn's is 2 s), so that no request is written
 /// to a connection that the server is closing.
@@ -37,10 +38,15 @@ pub struct Upstream {
 }
 
 struct Connection {
-    port: u16,
+    address: SocketAddr,
     sender: SendRequest<Body>,
     /// Outlives hyper's own handle, which closes when a request is abandoned.
     socket: Option<std::net::TcpStream>,
+}
+
+/// Servers that guard against DNS rebinding accept only a loopback name.
+pub fn host_header(server: SocketAddr) -> HeaderValue {
+    format!("127.0.0.1:{}", server.port()).try_into().expect("digits and dots")
 }
 
 impl Upstream {
@@ -55,24 +61,31 @@ impl Upstream {
         self: &Arc<Self>,
         permit: Permit,
         request: Request<Incoming>,
+        followed: Arc<Followed>,
     ) -> Result<Response<Body>, Failure> {
-        let (mut request, reusable) = gather_if_small(request).await.map_err(Failure::NoAnswer)?;
-        let (port, mut exchange) = (
-            permit.port,
+        let (mut request, reusable) =
+            gather_if_small(request, &followed).await.map_err(Failure::NoAnswer)?;
+        let (address, mut exchange) = (
+            permit.address,
             Exchange { upstream: self.clone(), permit: Some(permit), connection: None, reusable },
         );
         loop {
-            let reused = self.take_idle(port);
+            let reused = self.take_idle(address);
             let is_new = reused.is_none();
             let connection = match reused {
                 Some(connection) => connection,
-                None => self.connect(port).await.map_err(|_| Failure::NotListening)?,
+                None => self.connect(address).await.map_err(|_| Failure::NotListening)?,
             };
             match exchange.connection.insert(connection).sender.try_send_request(request).await {
                 Ok(response) => {
-                    return Ok(
-                        response.map(|answer| body::holding(answer, exchange, Exchange::finish))
-                    );
+                    // An error is an answer, whatever its body does.
+                    if response.body().is_end_stream() || !response.status().is_success() {
+                        followed.answered();
+                    }
+                    let follow =
+                        move |answer: Incoming| answer.inspect_frame(move |_| followed.answered());
+                    return Ok(response
+                        .map(|answer| body::holding(follow(answer), exchange, Exchange::finish)));
                 }
                 Err(mut error) => {
                     exchange.connection = None;
@@ -86,16 +99,16 @@ impl Upstream {
         }
     }
 
-    fn take_idle(&self, port: u16) -> Option<Connection> {
+    fn take_idle(&self, address: SocketAddr) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let usable = idle.iter().rposition(|(since, it)| {
-            it.port == port && it.sender.is_ready() && since.elapsed() < IDLE_LIMIT
+            it.address == address && it.sender.is_ready() && since.elapsed() < IDLE_LIMIT
         });
         Some(idle.remove(usable?).1)
     }
 
-    async fn connect(&self, port: u16) -> anyhow::Result<Connection> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    async fn connect(&self, address: SocketAddr) -> anyhow::Result<Connection> {
+        let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let socket = self.has_limit.then(|| stream.as_fd().try_clone_to_owned()).transpose()?;
         let (sender, connection) = http1::Builder::new()
@@ -103,7 +116,7 @@ impl Upstream {
             .handshake(TokioIo::new(stream))
             .await?;
         tokio::spawn(connection);
-        Ok(Connection { port, sender, socket: socket.map(Into::into) })
+        Ok(Connection { address, sender, socket: socket.map(Into::into) })
     }
 
     /// A server with one thread serves nobody else while a connection is open.
@@ -122,14 +135,19 @@ impl Upstream {
 
 /// A server that answers before it has the whole body may hang up without saying so, under the
 /// next request. So a small body goes out with its head, and only then is the connection reusable.
-async fn gather_if_small(request: Request<Incoming>) -> hyper::Result<(Request<Body>, bool)> {
+async fn gather_if_small(
+    request: Request<Incoming>,
+    followed: &Arc<Followed>,
+) -> hyper::Result<(Request<Body>, bool)> {
     let (head, body) = request.into_parts();
     let is_small = body.is_end_stream()
         || body.size_hint().exact().is_some_and(|size| size <= hop::HTTP1_BUFFER as u64);
     let body = if is_small {
-        body::boxed(Full::new(body.collect().await?.to_bytes()))
+        let whole = body.collect().await?.to_bytes();
+        followed.sent();
+        body::boxed(Full::new(whole))
     } else {
-        body::boxed(body)
+        body::holding(body, followed.clone(), |followed| followed.sent())
     };
     Ok((Request::from_parts(head, body), is_small))
 }

@@ -1,50 +1,107 @@
 //! Watches one run of the model server: opens the gate while it is healthy, and measures it.
 
+use std::future::pending;
 use std::time::{Duration, Instant};
 
-use berth_model::limits::REPORT_INTERVAL;
-use berth_model::report::{Condition, Failure};
-use berth_model::units::{Cpu, Load};
+use berth_model::limits::{DRAIN_DEADLINE, REPORT_INTERVAL};
+use berth_model::report::{Condition, Failure, Startup};
+use berth_model::spec::{Check, Probe};
+use berth_model::units::{Cpu, Load, show_duration};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::admission::Gate;
-use crate::health::{self, Probe};
-use crate::process_tree;
-use crate::protocol::{Launch, Status};
+use crate::health::{self, Outcome};
+use crate::protocol::{Launch, Status, Steering};
+use crate::server::Server;
+use crate::stall::Stall;
 use crate::usage::Rate;
 
 /// A slower start is reported with what its probe says, in case it listens on the wrong port.
 const EXPLAIN_START_AFTER: Duration = Duration::from_secs(5);
-
 /// How long a server with requests may answer neither them nor its probe, and pass for busy.
 const BUSY_EXCUSE: Duration = Duration::from_secs(30);
+/// A server that is out of rotation and answers nothing for this long is restarted. It is as long
+/// as a drain would give its requests.
+const GIVE_UP_AFTER: Duration = DRAIN_DEADLINE;
+/// More than answering probes takes.
+const WORKING_CPU: Cpu = Cpu(50);
 
 pub struct Watcher<'a> {
     pub launch: &'a Launch,
+    pub server: &'a Server<'a>,
     pub gate: &'a Gate,
     pub status: &'a watch::Sender<Status>,
-    pub port: u16,
+    pub steering: &'a watch::Receiver<Steering>,
 }
 
 impl Watcher<'_> {
     /// Returns only if the server must not go on running, with the reason.
-    pub async fn run(&self) -> String {
-        loop {
-            self.until_healthy().await;
-            if !self.launch.host.allow_exposed && health::is_exposed(self.port) {
-                return "the server listens on every address, where anyone could call it without a \
-                        token; make it listen on 127.0.0.1 (often --host 127.0.0.1)"
-                    .into();
+    pub async fn run(&self) -> (Condition, String) {
+        let (probes, began) = (&self.launch.template.model.probes, Instant::now());
+        let starting = async {
+            if let Some(start) = &probes.start {
+                self.until_passing(start).await;
             }
-            self.gate.open(self.port);
+            self.until_ready().await;
+        };
+        if timeout(probes.start_timeout, starting).await.is_err() {
+            let last = self.status.borrow().life.last_failure.clone();
+            let cause = last.map_or(String::new(), |last| format!("; {}", last.message));
+            let limit = show_duration(probes.start_timeout);
+            let message =
+                format!("the server was not ready after probes.startTimeout ({limit}){cause}");
+            return (Condition::BackingOff, message);
+        }
+        if !self.launch.host.allow_exposed && self.server.is_exposed() {
+            let message = "the server listens on every address, where anyone could call it without \
+                           a token; make it listen on 127.0.0.1 (often --host 127.0.0.1)";
+            return (Condition::Broken, message.into());
+        }
+        let startup = Startup { load: began.elapsed(), ..self.launch.startup };
+        self.status.send_modify(|status| status.life.startup = Some(startup));
+        let dying = async {
+            let Some(live) = &probes.live else { return pending().await };
+            format!("its liveness probe failed: {}", self.until_failing(live, false).await)
+        };
+        let reason = tokio::select! {
+            reason = self.rotate() => reason,
+            reason = dying => reason,
+        };
+        (Condition::BackingOff, format!("the server was restarted, since {reason}"))
+    }
+
+    /// Puts the server in and out of rotation, until it is past recovering.
+    async fn rotate(&self) -> String {
+        let probes = &self.launch.template.model.probes;
+        loop {
+            self.open_gate();
             self.set(Condition::Ready, None);
-            let trouble = tokio::select! {
-                trouble = self.until_unhealthy() => trouble,
-                never = self.measure() => never,
+            let (trouble, stalled) = tokio::select! {
+                trouble = self.until_failing(&probes.ready, true) => (trouble, None),
+                (class, waited) = self.measure_until_stalled() => {
+                    let waited = show_duration(Duration::from_secs(waited.as_secs()));
+                    (format!("no request has made progress for {waited}"), Some(class))
+                }
             };
             self.gate.close();
-            self.set(Condition::Unhealthy, Some(Failure::without_log(trouble)));
+            self.set(Condition::Unhealthy, Some(Failure::without_log(&trouble)));
+            let recovered = match stalled {
+                Some(class) => self.moves_again(class).await,
+                None => tokio::select! {
+                    () = self.until_ready() => true,
+                    () = self.until_long_silent(), if probes.live.is_none() => false,
+                },
+            };
+            if !recovered {
+                return trouble;
+            }
+        }
+    }
+
+    fn open_gate(&self) {
+        if let Some(address) = self.server.address(None) {
+            self.gate.open(address);
         }
     }
 
@@ -54,88 +111,125 @@ impl Watcher<'_> {
         });
     }
 
-    async fn probe(&self) -> Probe {
-        let path = match &self.launch.template.model.probes.ready.check {
-            berth_model::spec::Check::Http(path) => Some(&**path),
-            _ => None,
-        };
-        health::probe(self.port, path).await
+    /// A probe that goes elsewhere does not show that requests can reach the server.
+    async fn until_ready(&self) {
+        let ready = &self.launch.template.model.probes.ready;
+        if ready.port.is_some() || matches!(ready.check, Check::Exec(_)) {
+            self.until_passing(&Probe::default()).await;
+        }
+        self.until_passing(ready).await;
     }
 
-    async fn until_healthy(&self) {
+    async fn until_passing(&self, probe: &Probe) {
         let since = Instant::now();
         loop {
-            match self.probe().await {
-                Probe::Passed => return,
-                Probe::Failed(trouble) if since.elapsed() > EXPLAIN_START_AFTER => {
-                    self.status.send_if_modified(|Status { life, .. }| {
-                        // An exit says more than a probe does.
-                        let kept = life.restarts > 0
-                            || life
-                                .last_failure
-                                .as_ref()
-                                .is_some_and(|last| last.message == trouble);
-                        if !kept {
-                            life.last_failure = Some(Failure::without_log(trouble));
-                        }
-                        !kept
-                    });
+            match health::probe(self.server, probe).await {
+                Outcome::Passed => return,
+                Outcome::Failed(trouble) | Outcome::Unknown(trouble)
+                    if since.elapsed() > EXPLAIN_START_AFTER =>
+                {
+                    self.explain(trouble)
                 }
-                Probe::Failed(_) | Probe::TimedOut => {}
+                _ => {}
             }
-            sleep(health::pause_while_starting(since.elapsed())).await;
+            sleep(health::pause_while_starting(probe, since.elapsed())).await;
         }
     }
 
-    async fn until_unhealthy(&self) -> String {
-        let (mut failures, mut answers, mut alive_at) = (0, self.gate.answers(), Instant::now());
+    fn explain(&self, trouble: String) {
+        self.status.send_if_modified(|Status { life, .. }| {
+            // An exit says more than a probe does.
+            let kept = life.restarts > 0
+                || life.last_failure.as_ref().is_some_and(|last| last.message == trouble);
+            if !kept {
+                life.last_failure = Some(Failure::without_log(trouble));
+            }
+            !kept
+        });
+    }
+
+    async fn until_failing(&self, probe: &Probe, keeps_gate: bool) -> String {
+        let progress = &self.gate.progress;
+        let (mut failures, mut pieces, mut alive_at) = (0, progress.pieces(), Instant::now());
         loop {
             // The gate closes by itself when the server refuses a request's connection.
-            if tokio::time::timeout(health::PROBE_INTERVAL, self.gate.closed()).await.is_ok() {
-                sleep(Duration::from_millis(100)).await;
+            tokio::select! {
+                () = sleep(probe.interval) => {}
+                () = self.gate.closed(), if keeps_gate => sleep(Duration::from_millis(100)).await,
             }
-            let probe = self.probe().await;
-            let has_answered = std::mem::replace(&mut answers, self.gate.answers()) != answers;
-            if has_answered || matches!(probe, Probe::Passed) {
+            let outcome = health::probe(self.server, probe).await;
+            let has_answered = std::mem::replace(&mut pieces, progress.pieces()) != pieces;
+            if has_answered || matches!(outcome, Outcome::Passed) {
                 alive_at = Instant::now();
             }
-            let trouble = match probe {
-                Probe::Passed => {
+            let trouble = match outcome {
+                Outcome::Passed | Outcome::Unknown(_) => {
                     failures = 0;
-                    self.gate.open(self.port);
+                    if keeps_gate {
+                        self.open_gate();
+                    }
                     continue;
                 }
                 // Taking a busy server out would pile its load on the others, and hide it.
-                Probe::TimedOut if self.gate.is_busy() && alive_at.elapsed() < BUSY_EXCUSE => {
+                Outcome::TimedOut if self.gate.is_busy() && alive_at.elapsed() < BUSY_EXCUSE => {
                     continue;
                 }
-                Probe::TimedOut => "its health check timed out".into(),
-                Probe::Failed(trouble) => trouble,
+                Outcome::TimedOut => "its health check timed out".into(),
+                Outcome::Failed(trouble) => trouble,
             };
             failures += 1;
-            if failures == health::FAILURES_TOLERATED {
+            if failures >= probe.failures {
                 return trouble;
             }
         }
     }
 
-    /// Starts at readiness, so the work of loading a model is never mistaken for demand.
-    async fn measure(&self) -> ! {
-        let (mut cpu, mut busy) = (Rate::default(), Rate::default());
+    async fn until_long_silent(&self) {
+        loop {
+            let pieces = self.gate.progress.pieces();
+            sleep(GIVE_UP_AFTER).await;
+            if self.gate.progress.pieces() == pieces {
+                return;
+            }
+        }
+    }
+
+    /// Once nobody is left waiting, only a restart can show whether it works.
+    async fn moves_again(&self, class: usize) -> bool {
+        let count = || self.gate.progress.counts()[class];
+        let (before, since) = (count().pieces, Instant::now());
+        while count().pieces == before {
+            if count().unanswered == 0 || since.elapsed() > GIVE_UP_AFTER {
+                return false;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        true
+    }
+
+    /// Starts at readiness, so the work of loading a model is never mistaken for demand. Returns
+    /// the class of requests that stalled, and how long they have waited.
+    async fn measure_until_stalled(&self) -> (usize, Duration) {
+        let (mut cpu, mut busy, mut stalls) =
+            (Rate::default(), Rate::default(), [Stall::default(); 2]);
+        let working_cpu = WORKING_CPU.min(Cpu(self.launch.booking.cpu.0 / 2));
         let mut seconds = tokio::time::interval(REPORT_INTERVAL);
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             seconds.tick().await;
-            let cpu_time = match &self.launch.cgroup {
-                Some(cgroup) => cgroup.cpu_time(),
-                None => process_tree::cpu_time(),
-            };
-            let now = Instant::now();
-            self.status.send_modify(|status| {
-                status.cpu =
-                    cpu.next(now, cpu_time).map(|cores| Cpu((cores * 1000.0).round() as u64));
-                status.busy = busy.next(now, Some(self.gate.busy_time(now))).map(Load::from_ratio);
-            });
+            let (cpu_time, now) = (self.server.cpu_time(), Instant::now());
+            let used = cpu.next(now, cpu_time).map(|cores| Cpu((cores * 1000.0).round() as u64));
+            let busy = busy.next(now, Some(self.gate.busy_time(now))).map(Load::from_ratio);
+            self.status.send_modify(|status| (status.cpu, status.busy) = (used, busy));
+
+            let Some(limit) = self.launch.template.model.probes.stall else { continue };
+            let working =
+                self.steering.borrow().gpu_busy || used.is_none_or(|used| used >= working_cpu);
+            for (class, count) in self.gate.progress.counts().into_iter().enumerate() {
+                if stalls[class].note(REPORT_INTERVAL, count, working, limit) {
+                    return (class, stalls[class].waited);
+                }
+            }
         }
     }
 }

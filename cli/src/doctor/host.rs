@@ -2,29 +2,31 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use berth_engine::Engine;
 use berth_gpu::{Monitor, Nvml};
 use berth_model::units::Memory;
 
-use super::finding::Finding;
+use super::finding::{Finding, Verdict};
 use super::verdicts::{self, Disk};
 
 /// Just longer than a [`Monitor`] takes to call a driver hung.
 const DRIVER_LIMIT: Duration = Duration::from_secs(12);
 
 /// What only an agent needs.
-pub fn check_for_replicas() -> Result<[Finding; 3]> {
+pub async fn check_for_replicas() -> Result<[Finding; 3]> {
     let monitor = Monitor::start(Nvml::new())?;
     monitor.wait_for_first(DRIVER_LIMIT);
     let parent = berth_supervisor::cgroup::usable_parent();
     Ok([
         verdicts::driver(&monitor.take(), nvidia_cards_on_bus()).on("driver"),
-        verdicts::engine(engine_socket().as_deref()).on("engine"),
-        verdicts::cgroups(parent.as_deref(), nix::unistd::geteuid().is_root()).on("cgroups"),
+        engine().await.on("engine"),
+        verdicts::cgroups(parent.as_ref().map(|it| &*it.unified), nix::unistd::geteuid().is_root())
+            .on("cgroups"),
     ])
 }
 
@@ -47,11 +49,22 @@ fn nvidia_cards_on_bus() -> usize {
     entries("/sys/bus/pci/devices".as_ref()).filter(is_card).count()
 }
 
-fn engine_socket() -> Option<PathBuf> {
-    let run_dirs = [Some("/run".into()), std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from)];
-    let sockets = |dir: PathBuf| ["docker.sock", "podman/podman.sock"].map(|name| dir.join(name));
-    let mut candidates = run_dirs.into_iter().flatten().flat_map(sockets);
-    candidates.find(|path| path.metadata().is_ok_and(|it| it.file_type().is_socket()))
+async fn engine() -> Verdict {
+    let Some(socket) = berth_engine::find_socket() else {
+        return Verdict::Noted(
+            "found no Docker or Podman socket, so only host processes can run".into(),
+        );
+    };
+    if !nix::unistd::geteuid().is_root() {
+        return Verdict::Noted(format!("found {}; run as root to check it", socket.display()));
+    }
+    match (Engine::connect(&socket).await, berth_engine::check_firewall().await) {
+        (Ok(engine), Ok(())) => Verdict::Passed(format!("{} at {}", engine.name, socket.display())),
+        (Err(error), _) => {
+            Verdict::failed(format!("{error:#}"), "start docker.service or podman.socket")
+        }
+        (_, Err(error)) => Verdict::failed(format!("{error:#}"), "install the nftables package"),
+    }
 }
 
 fn try_disk(dir: &Path) -> io::Result<Disk> {

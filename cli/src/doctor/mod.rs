@@ -54,7 +54,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     }
     // A host that has not joined may be about to become an agent's.
     if known.roles.is_empty() || known.roles.contains(&MemberRole::Agent) {
-        host::check_for_replicas()?.into_iter().for_each(&mut report);
+        host::check_for_replicas().await?.into_iter().for_each(&mut report);
     }
 
     report(match client_config(&dirs) {

@@ -37,11 +37,6 @@ pub fn driver(readings: &Readings, cards_on_bus: usize) -> Verdict {
     }
 }
 
-pub fn engine(socket: Option<&Path>) -> Verdict {
-    let found = socket.map_or("no Docker or Podman socket".into(), |it| it.display().to_string());
-    Noted(format!("found {found}; this version runs no containers"))
-}
-
 pub fn cgroups(parent: Option<&Path>, is_root: bool) -> Verdict {
     match parent {
         Some(parent) => Passed(format!("replicas get cgroups under {}", parent.display())),

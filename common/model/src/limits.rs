@@ -26,6 +26,9 @@ pub const MAX_LOG_TAIL_LINES: u32 = 10_000;
 /// The most that one replica returns for one `berth logs` call.
 pub const MAX_LOG_TAIL_BYTES: usize = 512 << 10;
 
+/// The period over which a CPU limit holds. It is the kernel's default.
+pub const CPU_PERIOD_MICROS: u64 = 100_000;
+
 /// How often agents and gateways report when nothing changes.
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A host that is silent for this long gets no new replicas, and its readings are unknown.

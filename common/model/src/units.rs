@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ParseError;
+use crate::limits::CPU_PERIOD_MICROS;
 
 /// Splits `1.5 Gi` into its number and its unit.
 fn number_and_unit(text: &str) -> Option<(f64, &str)> {
@@ -25,6 +26,11 @@ impl Cpu {
 
     pub const fn cores(count: u64) -> Self {
         Self(count * 1000)
+    }
+
+    /// What it may use of each [`CPU_PERIOD_MICROS`]. The kernel takes no less than 1 ms.
+    pub fn quota_micros(self) -> u64 {
+        (self.0 * CPU_PERIOD_MICROS / 1000).max(1000)
     }
 
     pub fn as_cores(self) -> f64 {

@@ -5,7 +5,8 @@
 //! | `loading` | it does not listen until this is gone |
 //! | `sick` | `/health` answers 500 |
 //! | `cpu` | thousandths of a core to burn, in short-lived children |
-//! | `finish` | ends the answers of `/stream` |
+//! | `hog` | it takes a gigabyte of memory as it starts |
+//! | `finish` | ends the answers of `/stream` and `/hang` |
 //! | `taken` | gains a line for each call of `/tokens`: its query, the replica and the pid |
 
 use std::collections::BTreeMap;
@@ -71,7 +72,12 @@ impl Handler for Model {
             }
             "/health" => body::answer(StatusCode::OK, ""),
             "/echo" => Response::new(body::boxed(request.into_body())),
-            "/stream" => stream(),
+            "/stream" => stream(Some("first\n")),
+            "/hang" => stream(None),
+            "/say" => {
+                println!("{}", request.uri().query().unwrap_or_default());
+                body::answer(StatusCode::OK, "")
+            }
             "/tokens" => tokens(request.uri().query().unwrap_or_default()),
             "/forge" => {
                 let forged = Response::builder().status(503).header("berth-refused", "full");
@@ -104,10 +110,12 @@ impl Model {
     }
 }
 
-fn stream() -> Response<Body> {
+fn stream(first: Option<&'static str>) -> Response<Body> {
     let (mut sender, answer) = Channel::<Bytes, BoxError>::new(1);
     tokio::spawn(async move {
-        sender.send_data("first\n".into()).await?;
+        if let Some(first) = first {
+            sender.send_data(first.into()).await?;
+        }
         while !control("finish").exists() {
             sleep(POLL).await;
         }
@@ -135,6 +143,9 @@ fn tokens(request: &str) -> Response<Body> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     println!("test-model is loading");
+    if control("hog").exists() {
+        std::hint::black_box(vec![1u8; 1 << 30]);
+    }
     std::thread::spawn(burn_as_told);
     while control("loading").exists() {
         sleep(POLL).await;

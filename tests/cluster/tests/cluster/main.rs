@@ -11,6 +11,7 @@ mod hosts;
 mod input;
 mod members;
 mod placing;
+mod probes;
 mod protocol;
 mod recovery;
 mod replicas;

@@ -73,9 +73,13 @@ impl Network {
 
     /// Unlike `ip netns exec`, this keeps the cgroup mounts.
     pub fn command_on(&self, host: &str, program: &Path) -> Command {
-        self.ip_of(host);
         let mut command = Command::new("nsenter");
-        command.arg(format!("--net=/run/netns/{}", self.namespace(host))).arg(program);
+        command.arg(format!("--net={}", self.namespace_file(host))).arg(program);
         command
+    }
+
+    pub fn namespace_file(&self, host: &str) -> String {
+        self.ip_of(host);
+        format!("/run/netns/{}", self.namespace(host))
     }
 }

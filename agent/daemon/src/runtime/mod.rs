@@ -1,5 +1,7 @@
 //! Launching supervisors, and staying in touch with them.
 
+mod link;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -14,10 +16,10 @@ use anyhow::{Context, Result};
 use berth_model::assignment::Assignment;
 use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::ReplicaId;
-use berth_model::report::Failure;
+use berth_model::report::{Condition, Failure, Life, Startup};
 use berth_model::spec::{Download, Template};
 use berth_supervisor::cgroup::{self, Cgroup};
-use berth_supervisor::log::Log;
+
 use berth_supervisor::protocol::{
     CONTROL_SOCKET, FromAgent, HostSetup, Launch, Order, Status, Steering, Trust,
 };
@@ -26,11 +28,15 @@ use berth_wire::disk::Record;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, watch};
 
+use self::link::{Controls, Link};
+use crate::prepare::Preparer;
 use crate::{Hosting, leftovers};
 
 pub enum News {
     Status(ReplicaId, Status),
     Exited(ReplicaId, Option<Failure>),
+    /// It was never started, and has no process.
+    Unprepared(ReplicaId, Failure),
 }
 
 pub struct Runtime {
@@ -38,8 +44,9 @@ pub struct Runtime {
     host: HostSetup,
     trust: watch::Sender<Trust>,
     environment: Arc<[(OsString, OsString)]>,
-    cgroup_parent: Option<PathBuf>,
-    orders: BTreeMap<ReplicaId, watch::Sender<Option<Order>>>,
+    cgroup_parent: Option<Cgroup>,
+    preparer: Arc<Preparer>,
+    controls: BTreeMap<ReplicaId, Controls>,
     news: mpsc::Sender<News>,
 }
 
@@ -74,7 +81,8 @@ impl Runtime {
             tracing::debug!("this user may not make cgroups, so CPU is read from process trees");
         }
         let (news, receiver) = mpsc::channel(256);
-        let (data_dir, environment) = (data_dir.to_owned(), hosting.environment.into());
+        let (data_dir, environment) = (data_dir.to_owned(), hosting.environment.clone().into());
+        let preparer = Preparer::start(&data_dir, host.id, hosting).await?.into();
         Ok((
             Self {
                 data_dir,
@@ -82,7 +90,8 @@ impl Runtime {
                 trust: watch::Sender::new(trust),
                 environment,
                 cgroup_parent,
-                orders: BTreeMap::new(),
+                preparer,
+                controls: BTreeMap::new(),
                 news,
             },
             receiver,
@@ -99,7 +108,8 @@ impl Runtime {
         for launch in launched(&self.data_dir)? {
             adopted.push((launch.replica.clone(), launch.booking.clone()));
             let moved = launch.host.listen != self.host.listen;
-            let link = self.link(launch);
+            let mut link = self.link(launch);
+            link.files = self.preparer.hold_again(&link.launch);
             if moved {
                 // Gateways would look for it in vain. It is launched again once it has stopped.
                 self.order(&link.launch.replica, Order::Drain);
@@ -110,20 +120,14 @@ impl Runtime {
         Ok(adopted)
     }
 
+    /// The container engine's name, or why there is none.
     pub fn engine(&self) -> Result<String, String> {
-        Err("this version runs no containers".into())
+        self.preparer.engine()
     }
 
     pub fn downloads(&self) -> BTreeSet<Download> {
-        BTreeSet::new()
+        self.preparer.downloads()
     }
-
-    /// Tells a running supervisor, if anything changed.
-    pub fn steer(&self, _replica: &ReplicaId, _change: impl FnOnce(&mut Steering)) {}
-
-    /// Has the supervisor kill the model server and start it again.
-    #[allow(dead_code)]
-    pub fn restart(&self, _replica: &ReplicaId, _reason: String) {}
 
     /// `devices` readies the booked devices, and gives their UUIDs or the reason that it cannot. It
     /// is dropped if the replica is stopped first.
@@ -134,27 +138,47 @@ impl Runtime {
         template: Template,
         devices: impl Future<Output = Result<Vec<DeviceId>, String>> + Send + 'static,
     ) {
-        let Assignment { booking, secrets, .. } = assignment;
         let name = format!("berth-{}-{replica}", self.host.id);
         let trust = self.trust.borrow().clone();
         let mut link = self.link(Launch {
-            devices: Vec::new(),
             work_dir: self.work_dir_of(&replica),
-            cgroup: self.cgroup_parent.as_ref().map(|parent| Cgroup::named(parent, &name)),
+            cgroup: self.cgroup_parent.as_ref().map(|parent| parent.child(&name)),
             host: self.host.clone(),
-            replica,
-            booking,
+            replica: replica.clone(),
+            booking: assignment.booking.clone(),
             template,
-            secrets,
+            secrets: assignment.secrets.clone(),
+            steering: Steering { logging: assignment.logging, gpu_busy: false },
             trust,
+            devices: Vec::new(),
+            artifacts: BTreeMap::new(),
+            container: None,
+            startup: Startup::default(),
         });
-        let (dir, environment) = (link.dir.clone(), self.environment.clone());
+        let (preparer, environment) = (self.preparer.clone(), self.environment.clone());
         tokio::spawn(async move {
-            match devices.await {
-                Ok(devices) => link.launch.devices = devices,
-                Err(why) => return link.exited(Some(why)).await,
+            let tell = |progress| {
+                let life = Life { condition: Condition::Preparing(progress), ..Life::default() };
+                let _ = link
+                    .news
+                    .try_send(News::Status(replica.clone(), Status { life, ..Status::default() }));
+            };
+            let prepared = tokio::select! {
+                prepared = preparer.prepare(&mut link.launch, &assignment, devices, tell) => Some(prepared),
+                _ = link.orders.changed() => None,
+            };
+            match prepared {
+                Some(Ok(files)) => link.files = files,
+                Some(Err(error)) => {
+                    tracing::warn!("replica {replica}: {error:#}");
+                    let failure = Failure::without_log(format!("{error:#}"));
+                    return drop(link.news.send(News::Unprepared(replica, failure)).await);
+                }
+                None => return link.exited(None).await,
             }
-            let launch = link.launch.clone();
+            link.launch.steering = *link.steering.borrow();
+            link.launch.trust = link.trust.borrow().clone();
+            let (dir, launch) = (link.dir.clone(), link.launch.clone());
             let started = tokio::task::spawn_blocking(move || start(&dir, &launch, &environment));
             match started.await.unwrap_or_else(|error| Err(error.into())) {
                 Ok((socket, child)) => link.attend(Some((socket, Some(child)))).await,
@@ -165,23 +189,33 @@ impl Runtime {
         });
     }
 
+    /// Tells a running supervisor, if anything changed.
+    pub fn steer(&self, replica: &ReplicaId, change: impl FnOnce(&mut Steering)) {
+        if let Some(controls) = self.controls.get(replica) {
+            send_if_changed(&controls.steering, change);
+        }
+    }
+
+    /// Has the supervisor kill the model server and start it again.
+    pub fn restart(&self, replica: &ReplicaId, reason: String) {
+        if let Some(controls) = self.controls.get(replica) {
+            controls.restart.send_replace(reason);
+        }
+    }
+
     /// Reaches the supervisors that are running too.
     pub fn change_trust(&self, change: impl FnOnce(&mut Trust)) {
-        self.trust.send_if_modified(|trust| {
-            let before = trust.clone();
-            change(trust);
-            before != *trust
-        });
+        send_if_changed(&self.trust, change);
     }
 
     pub fn order(&self, replica: &ReplicaId, order: Order) {
-        if let Some(orders) = self.orders.get(replica) {
-            orders.send_replace(Some(order));
+        if let Some(controls) = self.controls.get(replica) {
+            controls.order.send_replace(Some(order));
         }
     }
 
     pub fn forget(&mut self, replica: &ReplicaId) {
-        self.orders.remove(replica);
+        self.controls.remove(replica);
         let dirs = [self.work_dir_of(replica), dir_of(&self.data_dir, replica)];
         tokio::task::spawn_blocking(move || {
             for dir in dirs.iter().filter(|dir| dir.exists()) {
@@ -193,16 +227,29 @@ impl Runtime {
     }
 
     fn link(&mut self, launch: Launch) -> Link {
-        let (sender, orders) = watch::channel(None);
-        self.orders.insert(launch.replica.clone(), sender);
+        let (order, orders) = watch::channel(None);
+        let (steer, steering) = watch::channel(launch.steering);
+        let (restart, restarts) = watch::channel(String::new());
+        self.controls.insert(launch.replica.clone(), Controls { order, steering: steer, restart });
         Link {
             dir: dir_of(&self.data_dir, &launch.replica),
             launch,
+            files: Vec::new(),
             orders,
+            steering,
+            restarts,
             trust: self.trust.subscribe(),
             news: self.news.clone(),
         }
     }
+}
+
+fn send_if_changed<T: Clone + PartialEq>(sender: &watch::Sender<T>, change: impl FnOnce(&mut T)) {
+    sender.send_if_modified(|value| {
+        let before = value.clone();
+        change(value);
+        before != *value
+    });
 }
 
 /// Where there is no launch record, no supervisor was ever started.
@@ -273,74 +320,4 @@ fn start(
         .stderr(berth_supervisor::log::open_for_appending(dir)?)
         .spawn()?;
     Ok((socket, child))
-}
-
-struct Link {
-    dir: PathBuf,
-    launch: Launch,
-    orders: watch::Receiver<Option<Order>>,
-    trust: watch::Receiver<Trust>,
-    news: mpsc::Sender<News>,
-}
-
-impl Link {
-    async fn attend(mut self, supervisor: Option<(UnixStream, Option<Child>)>) {
-        let mut failure = None;
-        if let Some((socket, child)) = supervisor {
-            if let Err(error) = self.converse(socket).await {
-                tracing::error!(
-                    "lost touch with the supervisor of {}: {error}",
-                    self.launch.replica
-                );
-            }
-            if let Some(mut child) = child
-                && let Ok(status) = child.wait().await
-                && !status.success()
-            {
-                let message = format!("its supervisor ended ({status})");
-                tracing::warn!("replica {}: {message}", self.launch.replica);
-                Log::new(&self.dir).note(&message);
-                // One that was killed says nothing about whether the replica can run.
-                failure = status.code().map(|_| message);
-            }
-        }
-        leftovers::clear(&self.launch).await;
-        self.exited(failure).await;
-    }
-
-    /// Returns when the supervisor has closed its end, which it does by exiting.
-    async fn converse(&mut self, socket: UnixStream) -> std::io::Result<()> {
-        socket.set_nonblocking(true)?;
-        let (mut from, mut to) = tokio::net::UnixStream::from_std(socket)?.into_split();
-        let hearing = async {
-            while let Ok(status) = codec::read(&mut from, codec::SMALL_FRAME).await {
-                let _ = self.news.send(News::Status(self.launch.replica.clone(), status)).await;
-            }
-        };
-        let ordering = async {
-            // An adopted supervisor has missed whatever changed while no agent ran.
-            self.trust.mark_changed();
-            loop {
-                let message = tokio::select! {
-                    Ok(()) = self.orders.changed() => self.orders.borrow().map(FromAgent::Stop),
-                    Ok(()) = self.trust.changed() => Some(FromAgent::Trust(self.trust.borrow().clone())),
-                    else => std::future::pending().await,
-                };
-                if let Some(message) = message {
-                    let _ = codec::write(&mut to, &message).await;
-                }
-            }
-        };
-        tokio::select! {
-            () = hearing => Ok(()),
-            never = ordering => never,
-        }
-    }
-
-    async fn exited(self, failure: Option<String>) {
-        let _ = self
-            .news
-            .send(News::Exited(self.launch.replica, failure.map(Failure::without_log)))
-            .await;
-    }
 }
