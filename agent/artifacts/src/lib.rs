@@ -9,6 +9,8 @@ mod index;
 mod listing;
 mod room;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod tuning;
 

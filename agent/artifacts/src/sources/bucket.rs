@@ -32,6 +32,17 @@ pub enum Access<'a> {
     Host,
 }
 
+impl<'a> Access<'a> {
+    pub fn choose(artifact: &Artifact, secret: Option<&'a str>, host_identity: bool) -> Self {
+        match secret {
+            Some(secret) => Self::Secret(secret),
+            // A server that a spec chose must never see the host's tokens.
+            None if host_identity && artifact.endpoint.is_none() => Self::Host,
+            None => Self::Anonymous,
+        }
+    }
+}
+
 pub struct Bucket {
     pub endpoint: Option<String>,
     store: Mutex<Arc<dyn ObjectStore>>,

@@ -1,7 +1,7 @@
 //! Where artifacts come from. Each kind of source lists an address, and reads what it listed.
 
-mod aws_keys;
-mod bucket;
+pub mod aws_keys;
+pub mod bucket;
 mod local;
 mod store_client;
 mod web;
@@ -74,12 +74,7 @@ impl Sources {
         let secret = credentials.map(|secret| str::from_utf8(&secret.0)).transpose();
         let secret = secret.map_err(|_| Failure::Fatal("its secret is not UTF-8 text".into()))?;
         let secret = secret.map(|text| text.trim_start_matches('\u{feff}').trim());
-        let access = match secret {
-            Some(secret) => Access::Secret(secret),
-            // A server that a spec chose must never see the host's tokens.
-            None if self.host_identity && artifact.endpoint.is_none() => Access::Host,
-            None => Access::Anonymous,
-        };
+        let access = Access::choose(artifact, secret, self.host_identity);
         let kind = match origin {
             Origin::File { path } => {
                 let (roots, answered) = (self.roots.clone(), answered.clone());
