@@ -84,6 +84,10 @@ pub struct HostStatus {
     pub memory_bytes: u64,
     pub memory_booked_bytes: u64,
     pub memory_used_bytes: Option<u64>,
+    /// The container engine's name and version.
+    pub engine: Option<String>,
+    /// Why it can run no container.
+    pub engine_fault: Option<String>,
     pub driver_fault: Option<String>,
     pub gpus: Vec<GpuStatus>,
 }
@@ -96,9 +100,44 @@ pub struct GpuStatus {
     #[serde(rename = "type")]
     pub kind: GpuType,
     pub simulated: bool,
+    /// Why it takes no new replica.
     pub fault: Option<String>,
+    pub quarantined: bool,
     pub mig: bool,
+    pub slicing: SlicingState,
+    /// Why slicing is blocked.
+    pub slicing_fault: Option<String>,
     pub partitions: Vec<PartitionStatus>,
+    pub shares: Vec<ShareStatus>,
+}
+
+/// Whether berth can make and destroy a card's partitions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SlicingState {
+    Unsupported,
+    NotAllowed,
+    Blocked,
+    Managed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ShareStatus {
+    /// Absent if it is in a project that the caller may not read.
+    pub replica: Option<ReplicaId>,
+    pub share: f64,
+    pub memory_used_bytes: Option<u64>,
+}
+
+/// A process that holds a device and belongs to no replica.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StrangerStatus {
+    pub pid: u32,
+    /// Never shown to a token that is limited to a project.
+    pub name: Option<String>,
+    pub memory_used_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +147,9 @@ pub struct PartitionStatus {
     pub device: DeviceStatus,
     pub profile: MigProfile,
     pub start: Option<u32>,
+    /// berth made it, and destroys it once no replica claims it.
+    pub managed: bool,
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,8 +159,11 @@ pub struct DeviceStatus {
     pub duty_percent: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub memory_used_bytes: Option<u64>,
-    /// The replica that holds it.
+    /// Some replica holds all or part of it.
+    pub booked: bool,
+    /// The replica that holds all of it, if the caller may read its project.
     pub replica: Option<ReplicaId>,
+    pub strangers: Vec<StrangerStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,6 +190,7 @@ pub struct DeploymentStatus {
     pub warnings: Vec<String>,
     /// The latest changes of `desired`, oldest first.
     pub resizes: Vec<ResizeStatus>,
+    pub setbacks: Vec<SetbackStatus>,
     pub replicas: Vec<ReplicaStatus>,
 }
 
@@ -167,6 +213,28 @@ pub struct ResizeStatus {
     pub reason: String,
 }
 
+/// A host that lately could not get a replica's image, files or devices ready.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SetbackStatus {
+    pub host: Name,
+    /// Attempts that failed in a row.
+    pub count: u32,
+    pub cause: String,
+    pub seconds_ago: u64,
+    /// Until the host may be tried again.
+    pub retry_seconds: u64,
+}
+
+/// Pull and fetch run side by side, and load follows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StartupStatus {
+    pub pull_seconds: f64,
+    pub fetch_seconds: f64,
+    pub load_seconds: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicaStatus {
@@ -184,6 +252,11 @@ pub struct ReplicaStatus {
     pub restarts: u32,
     pub cpu_percent: Option<f64>,
     pub gpu_percent: Option<f64>,
+    pub gpu_memory_bytes: Option<u64>,
+    /// How far its host has come with its image, files and devices.
+    pub progress: Option<String>,
+    /// Known once it has been ready.
+    pub startup: Option<StartupStatus>,
     /// Why it is on this host or, once stopping, why it is stopping.
     pub reason: String,
     /// What keeps it from being ready.

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::access::{MemberRole, Secret, TokenHash};
-use crate::hardware::{Booking, Inventory, Shortage};
+use crate::hardware::{Booking, DeviceId, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
 use crate::report::Failure;
@@ -46,6 +46,8 @@ pub enum Command {
         action: String,
         command: Box<Command>,
     },
+    /// Orders the host's agent to lift a card's quarantine.
+    ClearQuarantine(NodeId, DeviceId),
 }
 
 /// The newest cluster version that this release understands.
@@ -72,7 +74,8 @@ impl Command {
             | Self::CreateToken(..)
             | Self::RevokeToken(_)
             | Self::SetSecret(..)
-            | Self::TrustProject(..) => 1,
+            | Self::TrustProject(..)
+            | Self::ClearQuarantine(..) => 1,
         }
     }
 }
@@ -132,6 +135,11 @@ pub enum Change {
     },
     Succeed,
     Fail(Failure),
+    /// Stops a replica that its host could not prepare, and holds that against the host.
+    SetBack {
+        replica: ReplicaId,
+        cause: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -37,6 +37,10 @@ pub const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(600);
 /// A deploy fails once a replica has exited this often without becoming ready.
 pub const FAILED_STARTS_PER_DEPLOY: u32 = 3;
+/// A deploy fails once hosts have this often been unable to prepare a replica, and none is untried.
+pub const SETBACKS_PER_DEPLOY: u32 = 3;
+/// For each deployment.
+pub const SETBACK_HOSTS_KEPT: usize = 32;
 /// A host that is silent for this long has its replicas replaced.
 pub const LOST_AFTER: Duration = Duration::from_secs(30);
 pub const MAX_SECRET_BYTES: usize = 16 << 10;

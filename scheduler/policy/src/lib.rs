@@ -2,7 +2,9 @@
 //!
 //! Each is a pure function of the state, the readings and the time, and comes with its reason.
 
+mod back_off;
 mod deploy;
+mod evacuation;
 mod fit;
 mod host_loss;
 mod meter;
@@ -16,6 +18,7 @@ mod rollout;
 mod scaling;
 mod victim;
 
+pub use back_off::{recent_setbacks, retry_at};
 pub use host_loss::{LossWatch, is_braked};
 pub use observations::{Observations, View};
 pub use offer::check_offered;

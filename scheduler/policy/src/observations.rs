@@ -9,8 +9,8 @@ use berth_model::report::{Condition, HostReport, ReplicaReport, ReplicaUse};
 use berth_model::state::{Deployment, Replica, Stage, State};
 use berth_model::units::{Load, Timestamp};
 
-use crate::deploy;
 use crate::meter::{Meter, Total};
+use crate::{back_off, deploy, placement, rollout};
 
 #[derive(Clone, Debug)]
 pub struct Observations {
@@ -56,7 +56,15 @@ impl Observations {
             let meter = meters.entry(key.clone()).or_insert_with(|| Meter::new(now));
             let rule = &deployment.version.settings.scaling.utilization;
             let interval_ended = meter.record(now, cpu, gpu, rule);
-            if interval_ended || stopped_awaiting_hosts || deploy::timed_out(view, deployment) {
+            // Room for a share also follows the memory in use, which changes with no event.
+            let awaits_memory = placement::wants_share(state.template(deployment.version.template))
+                && rollout::is_short(view, deployment);
+            if interval_ended
+                || stopped_awaiting_hosts
+                || awaits_memory
+                || deploy::timed_out(view, deployment)
+                || back_off::ends_between(deployment, self.sampled, now)
+            {
                 due.push(key.clone());
             }
         }

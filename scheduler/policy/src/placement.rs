@@ -11,7 +11,7 @@ use berth_model::units::count_of;
 
 use crate::fit::{self, Fit, Misfit, Refusal, Site};
 use crate::ranking::{Census, HostRank};
-use crate::{View, offer};
+use crate::{View, back_off, offer};
 
 pub struct Placement {
     pub host: NodeId,
@@ -19,9 +19,16 @@ pub struct Placement {
     pub reason: String,
 }
 
+pub struct NoRoom {
+    pub reason: String,
+    /// A host was passed over for a setback.
+    pub backing_off: bool,
+}
+
 /// The hard constraints on a deployment's next replica.
 struct Constraints<'a> {
     view: View<'a>,
+    deployment: &'a Deployment,
     template: &'a Template,
     siblings: &'a Census<'a>,
     /// The most siblings that its zone may have already.
@@ -33,6 +40,13 @@ impl<'a> Constraints<'a> {
         self.view.host(id).filter(|_| !host.lost).ok_or(Misfit::Silent)?;
         if host.mode != HostMode::Open {
             return Err(Misfit::Cordoned.into());
+        }
+        if let Some(setback) = back_off::barring(self.view, self.deployment, id) {
+            let is_own = self.deployment.setbacks.on(id).is_some();
+            return Err(Refusal {
+                misfit: Misfit::BackingOff,
+                detail: is_own.then(|| setback.cause.clone()),
+            });
         }
         let mut site = Site::new(&host.inventory, &host.booked);
         if wants_share(self.template) {
@@ -59,27 +73,31 @@ pub fn place(
     view: View,
     deployment: &Deployment,
     siblings: &[&Replica],
-) -> Result<Placement, String> {
+) -> Result<Placement, NoRoom> {
     if view.awaits_hosts() {
-        return Err("the scheduler has just started, and is waiting for hosts to report".into());
+        let reason = "the scheduler has just started, and is waiting for hosts to report".into();
+        return Err(NoRoom { reason, backing_off: false });
     }
     let template = view.state.template(deployment.version.template);
     let spread = deployment.version.settings.spread;
     let siblings =
         &if spread == Spread::None { Census::default() } else { Census::of(view, siblings) };
     let zone_limit = (spread == Spread::Strict).then(|| emptiest_zone(view, template, siblings));
-    let constraints = Constraints { view, template, siblings, zone_limit };
+    let constraints = Constraints { view, deployment, template, siblings, zone_limit };
     let mut refusals = Refusals::default();
     let candidates = view.state.hosts.iter().filter_map(|(id, host)| {
         let (site, fit) =
             constraints.admit(*id, host).map_err(|why| refusals.add(host, why)).ok()?;
-        Some((HostRank::of(view, template, siblings, *id, &site, &fit), *id, fit.booking))
+        Some((HostRank::of(view, deployment, siblings, *id, &site, &fit), *id, fit.booking))
     });
     match candidates.min_by(|a, b| a.0.cmp(&b.0)) {
         Some((rank, host, booking)) => {
             Ok(Placement { host, booking, reason: rank.reason(template, spread) })
         }
-        None => Err(refusals.explain(view, &template.resources)),
+        None => Err(NoRoom {
+            reason: refusals.explain(view, &template.resources),
+            backing_off: refusals.0.contains_key(&Misfit::BackingOff),
+        }),
     }
 }
 

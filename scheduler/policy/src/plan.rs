@@ -25,6 +25,8 @@ pub struct Plan {
 pub struct Pending {
     pub count: u32,
     pub reason: String,
+    /// A host was passed over for a setback.
+    pub backing_off: bool,
 }
 
 /// Plans for deployments from `due`, removing each, until the plan is full.
@@ -83,7 +85,13 @@ impl Draft {
                 return None;
             }
             let view = View { state: &self.state, ..view };
-            match rollout::next_step(view, key, &self.state.deployments[key]) {
+            let deployment = &self.state.deployments[key];
+            let step = rollout::next_step(view, key, deployment);
+            if let Some(failure) = deploy::out_of_hosts(view, deployment, &step) {
+                self.push(key, Change::Fail(failure));
+                return None;
+            }
+            match step {
                 Step::Change(change) => self.push(key, change),
                 Step::Pending(pending) => break Some(pending),
                 Step::Nothing => break None,
@@ -138,12 +146,12 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
     let pending = match rollout::next_step(view, key, deployment) {
         Step::Change(_) | Step::Pending(_) if view.state.is_paused() => {
             let reason = "the cluster is paused until `berth cluster resume`".into();
-            Some(Pending { count: missing, reason })
+            Some(Pending { count: missing, reason, backing_off: false })
         }
         Step::Pending(pending) => Some(pending),
         _ if missing > 0 => {
             let reason = "there is room, and the leader has yet to commit the placement".into();
-            Some(Pending { count: missing, reason })
+            Some(Pending { count: missing, reason, backing_off: false })
         }
         _ => None,
     };

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use berth_model::hardware::Link;
 use berth_model::ids::{Name, NodeId};
 use berth_model::spec::{Spread, Template};
-use berth_model::state::Replica;
+use berth_model::state::{Deployment, Replica};
 use berth_model::units::count_of;
 
-use crate::View;
 use crate::fit::{Fit, Site};
+use crate::{View, back_off};
 
 /// Where a group of replicas is.
 #[derive(Default)]
@@ -33,10 +33,11 @@ impl<'a> Census<'a> {
     }
 }
 
-/// Compared field by field, and the lowest wins: spread first, then as few hosts and cards as
-/// possible, then a quick start, then the tightest fit.
+/// Compared field by field, and the lowest wins: a host that has not failed, then spread, then as
+/// few hosts and cards as possible, then a quick start, then the tightest fit.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostRank<'a> {
+    setbacks: u32,
     siblings_in_zone: usize,
     holds_every_sibling: bool,
     idle: bool,
@@ -57,7 +58,7 @@ pub struct HostRank<'a> {
 impl<'a> HostRank<'a> {
     pub fn of(
         view: View<'a>,
-        template: &Template,
+        deployment: &'a Deployment,
         siblings: &Census,
         id: NodeId,
         site: &Site,
@@ -67,7 +68,10 @@ impl<'a> HostRank<'a> {
         let is_held =
             |download| view.host(id).is_some_and(|it| it.usage.downloads.contains(&download));
         let unbooked_cards = site.unbooked_cards();
+        let template = view.state.template(deployment.version.template);
+        let setback = back_off::recent_setbacks(view, deployment).find(|(host, _)| *host == id);
         Self {
+            setbacks: setback.map_or(0, |(_, setback)| setback.count),
             siblings_in_zone: siblings.in_zone(&inventory.zone),
             holds_every_sibling: siblings.by_host.keys().eq([&id]),
             idle: host.replicas.is_empty(),

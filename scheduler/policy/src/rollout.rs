@@ -5,8 +5,9 @@ use berth_model::ids::Key;
 use berth_model::report::Condition;
 use berth_model::state::{Deployment, HostMode, Replica, Stage};
 
-use crate::placement::{self, Placement};
-use crate::{Pending, View, victim};
+use crate::evacuation::{self, lost_device};
+use crate::placement::{self, NoRoom, Placement};
+use crate::{Pending, View, back_off, victim};
 
 pub enum Step {
     Change(Change),
@@ -14,65 +15,162 @@ pub enum Step {
     Nothing,
 }
 
-/// Replicas that have an earlier spec, or are on a draining host, go one at a time, each after its replacement is ready.
+/// A deployment's live replicas.
+struct Roll<'a> {
+    view: View<'a>,
+    deployment: &'a Deployment,
+    live: Vec<&'a Replica>,
+    current: Vec<&'a Replica>,
+    /// With an earlier spec, on a draining host, or displaced.
+    outdated: Vec<&'a Replica>,
+    /// Those that have lost a device.
+    displaced: Vec<&'a Replica>,
+}
+
+/// Outdated replicas go one at a time, each after its replacement is ready.
 pub fn next_step<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Step {
-    let live: Vec<_> = view.live(deployment).collect();
-    let (current, outdated): (Vec<&Replica>, Vec<&Replica>) = live.iter().partition(|replica| {
-        replica.template == deployment.version.template
-            && view.state.hosts[&replica.host].mode != HostMode::Draining
-    });
-    let spread = deployment.version.settings.spread;
-    let stop = |replica: &Replica, reason: &str| {
-        Step::Change(Change::Stop { replica: replica.id.clone(), reason: reason.into() })
-    };
-    if let Some(replica) = outdated.iter().find(|replica| replica.stage == Stage::Starting) {
-        return stop(replica, "superseded before it was ready");
+    let roll = Roll::of(view, deployment);
+    if let Some(change) = roll.drop_useless() {
+        return Step::Change(change);
+    }
+    let (live, desired) = (roll.live.len(), deployment.desired as usize);
+    let warming = roll.current.iter().filter(|each| !view.is_ready(each)).count();
+    let replacement_starting = !roll.outdated.is_empty() && warming > 0;
+    if live > desired + usize::from(replacement_starting) {
+        return roll.shrink(live - desired, warming);
+    }
+    if live < desired || (!roll.outdated.is_empty() && warming == 0 && roll.none_draining()) {
+        return roll.grow(key);
+    }
+    roll.rescue_stranded()
+}
+
+/// Whether the deployment still needs room for a replica.
+pub fn is_short<'a>(view: View<'a>, deployment: &'a Deployment) -> bool {
+    let Roll { current, .. } = Roll::of(view, deployment);
+    current.len() < deployment.desired as usize
+}
+
+fn stop(replica: &Replica, reason: impl Into<String>) -> Change {
+    Change::Stop { replica: replica.id.clone(), reason: reason.into() }
+}
+
+impl<'a> Roll<'a> {
+    fn of(view: View<'a>, deployment: &'a Deployment) -> Self {
+        let live: Vec<_> = view.live(deployment).collect();
+        let is_displaced = |replica: &&Replica| lost_device(view, replica).is_some();
+        let (current, outdated): (Vec<_>, Vec<_>) = live.iter().copied().partition(|replica| {
+            replica.template == deployment.version.template
+                && view.state.hosts[&replica.host].mode != HostMode::Draining
+                && !is_displaced(replica)
+        });
+        let displaced = outdated.iter().copied().filter(is_displaced).collect();
+        Self { view, deployment, live, current, outdated, displaced }
     }
 
-    let desired = deployment.desired as usize;
-    let warming: Vec<_> = current.iter().copied().filter(|each| !view.is_ready(each)).collect();
-    let replacement_starting = !outdated.is_empty() && !warming.is_empty();
-    if live.len() > desired + usize::from(replacement_starting) {
-        let (candidates, reason) = if outdated.is_empty() || warming.len() > 1 {
-            (&current, "more replicas than are needed")
-        } else {
-            (&outdated, "its replacement is ready")
+    fn none_draining(&self) -> bool {
+        self.live.len() == self.view.present(self.deployment).count()
+    }
+
+    fn condition(&self, replica: &Replica) -> Option<&'a Condition> {
+        Some(&self.view.report(replica)?.life.condition)
+    }
+
+    /// Those that do not serve and never will need not wait for a replacement.
+    fn drop_useless(&self) -> Option<Change> {
+        let unprepared = || self.live.iter().find_map(|it| back_off::retreat(self.view, it));
+        let down = || {
+            let is_down = |it: &&&Replica| {
+                it.stage == Stage::Starting
+                    || self.condition(it).is_some_and(|condition| *condition != Condition::Ready)
+            };
+            let replica = self.displaced.iter().find(is_down)?;
+            Some(stop(replica, lost_device(self.view, replica)?))
         };
-        let victim = victim::choose(view, spread, candidates, &live, live.len() - desired);
-        return victim.map_or(Step::Nothing, |victim| stop(victim, reason));
+        let superseded = || {
+            let replica = self.outdated.iter().find(|it| it.stage == Stage::Starting)?;
+            Some(stop(replica, "superseded before it was ready"))
+        };
+        down().or_else(unprepared).or_else(superseded)
     }
 
-    let none_draining = live.len() == view.present(deployment).count();
-    let replacing =
-        live.len() == desired && !outdated.is_empty() && warming.is_empty() && none_draining;
-    if live.len() >= desired && !replacing {
-        return Step::Nothing;
+    fn shrink(&self, excess: usize, warming: usize) -> Step {
+        let (candidates, reason) = if self.outdated.is_empty() || warming > 1 {
+            (&self.current, "more replicas than are needed")
+        } else if self.displaced.is_empty() {
+            (&self.outdated, "its replacement is ready")
+        } else {
+            (&self.displaced, "it has lost a GPU, and its replacement is ready")
+        };
+        let spread = self.deployment.version.settings.spread;
+        let victim = victim::choose(self.view, spread, candidates, &self.live, excess);
+        victim.map_or(Step::Nothing, |victim| Step::Change(stop(victim, reason)))
     }
-    // Spread among current replicas only, since they are the ones that will remain.
-    match placement::place(view, deployment, &current) {
-        Ok(Placement { host, booking, reason }) => {
-            let replica = view.state.next_replica_id(key);
-            Step::Change(Change::Place { replica, host, booking, reason })
+
+    fn grow(&self, key: &Key) -> Step {
+        // Spread among current replicas only, since they are the ones that will remain.
+        let NoRoom { reason, backing_off } =
+            match placement::place(self.view, self.deployment, &self.current) {
+                Ok(Placement { host, booking, reason }) => {
+                    let replica = self.view.state.next_replica_id(key);
+                    return Step::Change(Change::Place { replica, host, booking, reason });
+                }
+                Err(no_room) => no_room,
+            };
+        if let Some(change) = self.make_room() {
+            return Step::Change(change);
         }
-        Err(_)
-            if none_draining
-                && let Some(idle) = outdated.iter().find(|it| serves_nothing(view, it)) =>
-        {
-            stop(idle, "it serves nothing, and its replacement needs the room")
-        }
-        Err(reason) if replacing => Step::Pending(Pending {
-            count: 1,
-            reason: format!(
+        let missing = self.deployment.desired - self.live.len() as u32;
+        let lost =
+            self.displaced.first().and_then(|it| Some((&it.id, lost_device(self.view, it)?)));
+        let reason = match lost {
+            _ if missing > 0 => reason,
+            Some((id, why)) => format!("replica {id} is to move, since {why}, and {reason}"),
+            None if backing_off => reason,
+            None => format!(
                 "a replacement starts before the old replica stops, and {reason}; \
                  add room, or delete the deployment and apply it again"
             ),
-        }),
-        Err(reason) => Step::Pending(Pending { count: (desired - live.len()) as u32, reason }),
+        };
+        Step::Pending(Pending { count: missing.max(1), reason, backing_off })
     }
-}
 
-fn serves_nothing(view: View, replica: &Replica) -> bool {
-    use Condition::{BackingOff, Broken, Unhealthy};
-    view.report(replica)
-        .is_some_and(|it| matches!(it.life.condition, Unhealthy | BackingOff | Broken))
+    /// Stops an outdated replica before its replacement has started.
+    fn make_room(&self) -> Option<Change> {
+        use Condition::{BackingOff, Broken, Unhealthy};
+
+        if !self.none_draining() {
+            return None;
+        }
+        let serves_nothing = |it: &&&Replica| {
+            matches!(self.condition(it), Some(Unhealthy | BackingOff | Broken))
+                || evacuation::is_stranded(self.view, it)
+        };
+        if let Some(idle) = self.outdated.iter().find(serves_nothing) {
+            return Some(stop(idle, "it serves nothing, and its replacement needs the room"));
+        }
+        let displaced = evacuation::movable(self.view, self.displaced.clone(), &self.current)?;
+        Some(stop(displaced, "it has lost a GPU, and its replacement needs what else it holds"))
+    }
+
+    /// A stranded replica keeps its place for as long as there is no other.
+    fn rescue_stranded(&self) -> Step {
+        let live = self.live.iter().copied();
+        let stranded: Vec<_> = live.filter(|it| evacuation::is_stranded(self.view, it)).collect();
+        let Some(first) = stranded.first() else { return Step::Nothing };
+        match evacuation::movable(self.view, stranded.iter().copied(), &self.current) {
+            Some(replica) => Step::Change(stop(
+                replica,
+                "its device is not on offer, and there is room elsewhere",
+            )),
+            None => Step::Pending(Pending {
+                count: stranded.len() as u32,
+                reason: format!(
+                    "replica {} waits for a device that is not on offer, and no other is free",
+                    first.id
+                ),
+                backing_off: false,
+            }),
+        }
+    }
 }

@@ -47,6 +47,10 @@ impl Share {
         })
     }
 
+    pub fn as_fraction(self) -> f64 {
+        f64::from(self.0) / f64::from(Self::WHOLE.0)
+    }
+
     pub fn of(self, memory: Memory) -> Memory {
         Memory(memory.0 * u64::from(self.0) / u64::from(Self::WHOLE.0))
     }
@@ -54,7 +58,7 @@ impl Share {
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f64::from(self.0) / f64::from(Self::WHOLE.0)).fmt(f)
+        self.as_fraction().fmt(f)
     }
 }
 
@@ -233,3 +237,6 @@ pub enum Shortage {
     #[error("too little memory is free")]
     Memory,
 }
+
+#[cfg(test)]
+mod tests;

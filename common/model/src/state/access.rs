@@ -62,6 +62,7 @@ impl State {
                 readers.iter().for_each(|user| self.apply_again(user, entry));
                 for user in &fetchers {
                     self.touch_hosts_of(user, entry);
+                    self.forget_setbacks(user, entry);
                 }
             }
             (None, Some(user)) => return Err(Rejection::SecretInUse(user.clone())),

@@ -29,7 +29,11 @@ impl State {
         let deployment = self.deployments.get(key).ok_or(Rejection::Outdated)?;
         let stage = |id| deployment.replicas.contains(id).then(|| self.replicas[id].stage);
         let still_holds = match &change {
-            Change::Scale { .. } | Change::Place { .. } | Change::Stop { .. } | Change::Fail(_)
+            Change::Scale { .. }
+            | Change::Place { .. }
+            | Change::Stop { .. }
+            | Change::SetBack { .. }
+            | Change::Fail(_)
                 if self.is_paused() =>
             {
                 false
@@ -40,7 +44,9 @@ impl State {
                     && self.hosts.get(host).is_some_and(|host| host.mode == HostMode::Open)
                     && !self.replicas.contains_key(replica)
             }
-            Change::Route { replica, .. } | Change::Stop { replica, .. } => {
+            Change::Route { replica, .. }
+            | Change::Stop { replica, .. }
+            | Change::SetBack { replica, .. } => {
                 matches!(stage(replica), Some(Stage::Starting | Stage::Routed { .. }))
             }
             Change::Release { replica } => matches!(stage(replica), Some(Stage::Stopping { .. })),
@@ -60,6 +66,7 @@ impl State {
             }
             Change::Route { replica, port } => self.route(key, &replica, port, entry),
             Change::Stop { replica, reason } => self.stop(key, &replica, reason, entry),
+            Change::SetBack { replica, cause } => self.set_back(key, &replica, cause, entry),
             Change::Release { replica } => self.release(key, &replica, entry),
             Change::Succeed => self.end_deploy(key, None, entry),
             Change::Fail(failure) => self.end_deploy(key, Some(failure), entry),
@@ -100,6 +107,10 @@ impl State {
 
     fn route(&mut self, key: &Key, id: &ReplicaId, port: u16, entry: &mut Applying) {
         Arc::make_mut(&mut self.replicas[id]).stage = Stage::Routed { port };
+        let Replica { host, template, .. } = *self.replicas[id];
+        if template == self.deployments[key].version.template {
+            self.deployment_mut(key).setbacks.forget(host);
+        }
         self.touch_routes(key, entry);
         self.note_progress(key, entry);
     }
@@ -120,6 +131,21 @@ impl State {
         self.touch_routes(key, entry);
     }
 
+    fn set_back(&mut self, key: &Key, id: &ReplicaId, cause: String, entry: &mut Applying) {
+        self.stop(key, id, cause.clone(), entry);
+        let replica = self.replicas[id].clone();
+        let deployment = self.deployment_mut(key);
+        if replica.template == deployment.version.template {
+            deployment.setbacks.record(&replica, cause, entry.at);
+        }
+    }
+
+    /// For when a person may have removed their cause.
+    pub(super) fn forget_setbacks(&mut self, key: &Key, entry: &mut Applying) {
+        self.deployment_mut(key).setbacks = Default::default();
+        entry.touched.deployments.insert(key.clone());
+    }
+
     pub(super) fn stop_all(&mut self, key: &Key, reason: &str, entry: &mut Applying) {
         self.deployment_mut(key).resize(0, reason, entry.at);
         for id in &self.deployments[key].replicas.clone() {
@@ -135,13 +161,18 @@ impl State {
         host.booked.remove(&replica.booking);
         host.replicas.remove(id);
         self.deployment_mut(key).replicas.remove(id);
-        self.note_progress(key, entry);
+        if replica.template != self.deployments[key].version.template {
+            self.note_progress(key, entry);
+        }
         self.forget_if_deleted(key);
         self.drop_unused_templates(key, std::iter::once(replica.template));
         entry.touched.room = true;
     }
 
     fn end_deploy(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
+        if failure.is_some() {
+            self.forget_setbacks(key, entry);
+        }
         let deployment = self.deployment_mut(key);
         let templates = deployment.named_templates();
         match (failure, deployment.fallback().cloned()) {

@@ -159,9 +159,11 @@ impl State {
             return;
         };
         Arc::make_mut(host).inventory = inventory;
-        // Its address is part of every route to it.
+        // Its address is part of every route to it, and a replica may have lost its device.
         for replica in &self.hosts[&id].replicas {
-            self.touch_routes(self.replicas[replica].deployment(), entry);
+            let owner = self.replicas[replica].deployment();
+            self.touch_routes(owner, entry);
+            entry.touched.deployments.insert(owner.clone());
         }
     }
 }

@@ -8,6 +8,7 @@ mod changes;
 mod members;
 mod operations;
 mod publish;
+mod setbacks;
 mod specs;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
+pub use self::setbacks::{Setback, Setbacks};
 use crate::access::{Grant, MemberRole, Secret, TokenHash};
 use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
 use crate::hardware::{Booking, DeviceId, Inventory};
@@ -154,6 +156,8 @@ pub struct Deployment {
     pub desired: u32,
     /// The latest changes of `desired`, oldest first.
     pub resizes: VecDeque<Resize>,
+    /// Of its current template.
+    pub setbacks: Setbacks,
     pub replicas: OrdSet<ReplicaId>,
 }
 
@@ -301,6 +305,7 @@ impl State {
             Command::SetHostMode(id, mode) => {
                 self.change_host(id, |host| host.mode = mode, entry)?
             }
+            Command::ClearQuarantine(host, gpu) => self.clear_quarantine(host, gpu, entry)?,
             Command::SetPaused(paused) => self.set_paused(paused, entry),
             Command::CreateToken(hash, token) => self.create_token(hash, token, entry)?,
             Command::RevokeToken(name) => self.revoke_token(name, entry)?,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Applying, Automation, Host, Member, Phase, State};
 use crate::access::MemberRole;
 use crate::command::{Command, Rejection, SchedulerRecord};
+use crate::hardware::DeviceId;
 use crate::ids::{NodeId, Stamp};
 use crate::units::Timestamp;
 
@@ -34,6 +35,23 @@ impl State {
             self.hosts[&id].replicas.iter().map(|replica| self.replicas[replica].deployment());
         entry.touched.deployments.extend(owners.cloned());
         entry.touched.room = true;
+        Ok(())
+    }
+
+    pub(super) fn clear_quarantine(
+        &mut self,
+        id: NodeId,
+        gpu: DeviceId,
+        entry: &mut Applying,
+    ) -> Result<(), Rejection> {
+        if self.automation == Automation::Restored {
+            return Err(Rejection::NotResumed);
+        }
+        let Host { inventory, cleared, .. } =
+            Arc::make_mut(self.hosts.get_mut(&id).ok_or(Rejection::Outdated)?);
+        cleared.retain(|card, _| inventory.gpu(card).is_some());
+        cleared.insert(gpu, entry.index);
+        self.touch_assignments(id, entry);
         Ok(())
     }
 

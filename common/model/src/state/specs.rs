@@ -64,6 +64,7 @@ impl State {
                 if let Phase::RolledBack(_) = running.phase {
                     self.deployment_mut(key).phase = Phase::Deployed;
                 }
+                self.forget_setbacks(key, entry);
                 return ApplyEffect::Unchanged;
             }
         };
@@ -79,6 +80,7 @@ impl State {
             phase: Phase::Deploying { since: entry.at, fallback },
             desired: running.map_or(0, |running| running.desired),
             resizes: running.map(|running| running.resizes.clone()).unwrap_or_default(),
+            setbacks: Default::default(),
             replicas: before.as_ref().map(|before| before.replicas.clone()).unwrap_or_default(),
         };
         deployment.keep_within_bounds(entry.at);

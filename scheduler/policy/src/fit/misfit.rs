@@ -13,6 +13,7 @@ use super::Card;
 pub enum Misfit {
     Silent,
     Cordoned,
+    BackingOff,
     NoEngine,
     NoSuchGpu,
     Gpus(BTreeSet<Obstacle>),
@@ -69,6 +70,7 @@ impl fmt::Display for Misfit {
         f.write_str(match self {
             Self::Silent => "not reporting",
             Self::Cordoned => "cordoned",
+            Self::BackingOff => "to be tried again after a failure",
             Self::NoEngine => "that cannot run containers",
             Self::NoSuchGpu => "without such GPUs",
             Self::Gpus(obstacles) => {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::access::MemberRole;
-use berth_model::command::Command;
-use berth_model::hardware::{DeviceId, Gpu, Inventory, Mig, Partition};
+use berth_model::command::{Command, Rejection};
+use berth_model::hardware::{DeviceId, Geometry, Gpu, Inventory, Mig, Partition, Shape, Slicing};
 use berth_model::ids::{Key, Name, NodeId, ReplicaId};
-use berth_model::report::{Condition, HostReport, Life, ReplicaReport, ReplicaUse};
-use berth_model::state::{Applying, Deployment, Member, Replica, State};
+use berth_model::report::{Condition, HostReport, HostUse, Life, ReplicaReport, ReplicaUse};
+use berth_model::spec::Spec;
+use berth_model::state::{Applying, Deployment, Member, Replica, State, Touched};
 use berth_model::units::{Cpu, Load, Memory, Timestamp};
+use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
 use crate::{Explanation, LossWatch, Observations, View};
 
@@ -27,6 +29,9 @@ pub struct Fleet {
     pub newcomers: Life,
     /// What the others report.
     pub veterans: Life,
+    /// What every replica on a host reports instead.
+    pub life_on: BTreeMap<NodeId, Life>,
+    pub host_use: BTreeMap<NodeId, HostUse>,
 }
 
 pub fn ready() -> Life {
@@ -40,6 +45,49 @@ pub fn usage(cpu: u32, gpu: Option<u32>) -> ReplicaUse {
         gpu: gpu.map(Load::percent),
         gpu_from_requests: false,
     }
+}
+
+/// Shapes are (profile, size, starts).
+pub fn geometry(compute_slices: u32, shapes: &[(&str, u32, &[u32])]) -> Geometry {
+    let shapes = shapes.iter().map(|(profile, size, starts)| Shape {
+        profile: profile.parse().unwrap(),
+        memory: Memory::gib(1),
+        size: *size,
+        starts: starts.to_vec(),
+        most: if profile.ends_with("+me") { 1 } else { starts.len() as u32 },
+    });
+    Geometry { compute_slices, shapes: shapes.collect() }
+}
+
+pub fn h100() -> Geometry {
+    geometry(
+        7,
+        &[
+            ("1g.10gb", 1, &[0, 1, 2, 3, 4, 5, 6]),
+            ("1g.10gb+me", 1, &[0, 1, 2, 3, 4, 5, 6]),
+            ("1g.20gb", 2, &[0, 2, 4, 6]),
+            ("2g.20gb", 2, &[0, 2, 4]),
+            ("3g.40gb", 4, &[0, 4]),
+            ("4g.40gb", 4, &[0]),
+            ("7g.80gb", 8, &[0]),
+        ],
+    )
+}
+
+/// A spec's `rest`, packed, for `replicas` with this value of `resources.gpu`.
+pub fn wanting(gpu: &str, replicas: usize) -> String {
+    format!("resources: {{gpu: {{{gpu}}}}}; scaling: {{min: {replicas}}}; spread: none")
+}
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let (rng_seed, failure_persistence) = (RngSeed::Fixed(1), None);
+    ProptestConfig { cases, rng_seed, failure_persistence, ..ProptestConfig::default() }
+}
+
+/// `rest` is YAML, with `;` between lines.
+pub fn spec(name: &str, rest: &str) -> Spec {
+    let text = format!("name: {name}\ncommand: [x]\n{}", rest.replace("; ", "\n"));
+    berth_spec::parse(text.as_bytes()).unwrap().remove(0)
 }
 
 pub fn key(name: &str) -> Key {
@@ -60,6 +108,8 @@ impl Fleet {
             usage_of: BTreeMap::new(),
             newcomers: ready(),
             veterans: ready(),
+            life_on: BTreeMap::new(),
+            host_use: BTreeMap::new(),
         };
         for (id, (zone, gpus)) in (0..).zip(hosts) {
             let name = format!("h{id}").parse().unwrap();
@@ -71,7 +121,7 @@ impl Fleet {
                 Gpu::new(
                     DeviceId(format!("GPU-{id}-{index}").into()),
                     "h100-80gb".parse().unwrap(),
-                    None,
+                    Some(Memory::gib(80)),
                 )
             };
             let inventory = Inventory {
@@ -95,6 +145,19 @@ impl Fleet {
         self.commit(Command::RecordHosts(vec![(NodeId(id), inventory)]));
     }
 
+    /// The same, with berth allowed to slice every card.
+    pub fn managed(hosts: &[(&str, usize)]) -> Self {
+        let mut fleet = Self::of(hosts);
+        for id in 0..hosts.len() as u64 {
+            fleet.change_cards(id, |gpu| gpu.slicing = Slicing::Managed(h100()));
+        }
+        fleet
+    }
+
+    pub fn change_cards(&mut self, id: u64, change: impl FnMut(&mut Gpu)) {
+        self.change_host(id, |host| host.gpus.iter_mut().for_each(change));
+    }
+
     pub fn slice_into_sevenths(gpu: &mut Gpu) {
         let part = |start| Partition {
             uuid: DeviceId(format!("MIG-{}-{start}", gpu.uuid).into()),
@@ -108,25 +171,31 @@ impl Fleet {
     }
 
     pub fn commit(&mut self, command: Command) {
+        self.try_commit(command).unwrap();
+    }
+
+    pub fn try_commit(&mut self, command: Command) -> Result<Touched, Rejection> {
         self.state.stamp.revision += 1;
         let mut entry = Applying {
             index: self.state.stamp.revision,
             at: self.now,
             touched: Default::default(),
         };
-        self.state.apply(command, &mut entry).unwrap();
+        self.state.apply(command, &mut entry).map(|_| entry.touched)
     }
 
-    /// `rest` is YAML, with `;` between lines.
     pub fn submit(&mut self, name: &str, rest: &str) {
-        let text = format!("name: {name}\ncommand: [x]\n{}", rest.replace("; ", "\n"));
-        let specs = berth_spec::parse(text.as_bytes()).unwrap();
+        let specs = vec![spec(name, rest)];
         self.commit(Command::Apply { project: Name::default_project(), specs });
     }
 
     pub fn apply(&mut self, name: &str, rest: &str) {
         self.submit(name, rest);
-        while self.step() {}
+        self.settle();
+    }
+
+    pub fn settle(&mut self) {
+        assert!((0..1000).any(|_| !self.step()), "it never comes to rest");
     }
 
     /// One round of reports and one plan. Returns whether it changed anything.
@@ -163,14 +232,16 @@ impl Fleet {
             let assignments = self.state.assignments(*id).unwrap();
             let replicas = assignments.replicas.into_keys().map(|id| {
                 let is_new = self.state.replicas[&id].stage == berth_model::state::Stage::Starting;
-                let life = if is_new { self.newcomers.clone() } else { self.veterans.clone() };
+                let usual = if is_new { &self.newcomers } else { &self.veterans };
+                let life =
+                    self.life_on.get(&self.state.replicas[&id].host).unwrap_or(usual).clone();
                 let usage = self.usage_of.get(&id).copied().unwrap_or(self.usage);
                 (id, ReplicaReport { life, usage })
             });
             let report = HostReport {
                 inventory: host.inventory.clone(),
                 stamp: assignments.stamp,
-                usage: Default::default(),
+                usage: self.host_use.get(id).cloned().unwrap_or_default(),
                 replicas: replicas.collect(),
             };
             self.seen.hear(*id, Arc::new(report), self.now);
@@ -201,6 +272,18 @@ impl Fleet {
             .keys()
             .map(|host| replicas.iter().filter(|it| it.host == *host).count())
             .collect()
+    }
+
+    /// What its replicas hold of cards, in order.
+    pub fn claims(&self, name: &str) -> Vec<String> {
+        let replicas = self.replicas(name).into_iter();
+        let mut claims: Vec<_> = replicas.flat_map(|it| &it.booking.claims).collect();
+        claims.sort();
+        claims.iter().map(ToString::to_string).collect()
+    }
+
+    pub fn pending(&self, name: &str) -> String {
+        self.explain(name).pending.expect("a replica is pending").reason
     }
 
     pub fn lost(&self) -> Vec<u64> {

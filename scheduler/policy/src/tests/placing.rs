@@ -5,9 +5,8 @@ use berth_model::hardware::Booking;
 use berth_model::ids::NodeId;
 use berth_model::units::{Cpu, Memory};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
-use super::fleet::{Fleet, key};
+use super::fleet::{Fleet, key, seeded};
 
 fn gpus(count: u32, replicas: usize, spread: &str) -> String {
     format!(
@@ -138,9 +137,7 @@ fn applying_an_entry_checks_capacity_again() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(48))]
 
     #[test]
     fn resizing_and_replacing_keep_zones_even_and_book_each_gpu_once(
