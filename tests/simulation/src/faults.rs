@@ -10,6 +10,7 @@ use crate::World;
 use crate::clock::Millis;
 use crate::drivers::{Host, Input};
 use crate::env::{Event, USUAL_SYNC_TIME};
+use crate::hardware::CARDS;
 use crate::network::Weather;
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub enum Fault {
     /// The host cannot read its replicas' load.
     Blindness(NodeId),
     GpuFailure(NodeId, usize),
+    Quarantine(NodeId, usize),
+    FullCache(NodeId),
     ServerCrash(NodeId, ReplicaId),
     /// The whole replica ends, although it is still assigned.
     SupervisorExit(NodeId, ReplicaId),
@@ -63,6 +66,11 @@ impl World {
             Fault::GpuFailure(id, gpu) => {
                 host(hosts, id).inventory.gpus[*gpu].fault = Some("lost".into())
             }
+            Fault::Quarantine(id, gpu) => {
+                let gpu = &mut host(hosts, id).inventory.gpus[*gpu];
+                (gpu.fault, gpu.quarantined) = (Some("broken".into()), true)
+            }
+            Fault::FullCache(id) => host(hosts, id).processes.cache_full = true,
             Fault::ServerCrash(id, replica) => host(hosts, id).processes.crash_server(env, replica),
             Fault::SupervisorExit(id, replica) => host(hosts, id).processes.drain(env, replica),
             Fault::Retirement(id) => env.post(0, *id, Input::Retire(true)),
@@ -84,11 +92,17 @@ impl World {
                 backlog.into_iter().flatten().for_each(|input| self.deliver(id, input));
             }
             Fault::SlowDisk(id) => self.env.machine(id).sync_time = USUAL_SYNC_TIME,
-            Fault::Blindness(id) | Fault::GpuFailure(id, _) if self.env.machine(id).gone => {}
+            Fault::Blindness(id)
+            | Fault::GpuFailure(id, _)
+            | Fault::Quarantine(id, _)
+            | Fault::FullCache(id)
+                if self.env.machine(id).gone => {}
             Fault::Blindness(id) => host(&mut self.hosts, &id).blind = false,
-            Fault::GpuFailure(id, gpu) => {
-                host(&mut self.hosts, &id).inventory.gpus[gpu].fault = None
+            Fault::GpuFailure(id, gpu) | Fault::Quarantine(id, gpu) => {
+                let gpu = &mut host(&mut self.hosts, &id).inventory.gpus[gpu];
+                (gpu.fault, gpu.quarantined) = (None, false)
             }
+            Fault::FullCache(id) => host(&mut self.hosts, &id).processes.cache_full = false,
             Fault::Retirement(id) => self.env.post(0, id, Input::Retire(false)),
             Fault::Destruction(id, role) => self.replace(id, role),
             Fault::Maintenance(id, _) => _ = self.operator.modes.remove(&id),
@@ -109,7 +123,7 @@ impl World {
         let host = env.pick(self.hosts.keys().copied());
         let replica = host.and_then(|id| env.pick(self.hosts[&id].processes.live.keys()).cloned());
         let random = &mut env.random;
-        Some(match random.u32(..30) {
+        Some(match random.u32(..33) {
             0..2 => Fault::Weather(Weather::random(random)),
             2..6 => self.random_partition(anyone),
             6..8 => Fault::Crash(vec![scheduler]),
@@ -122,7 +136,7 @@ impl World {
             13..15 => Fault::SlowDisk(anyone),
             15 => Fault::ClockJump(anyone, random.i64(-60_000..60_000)),
             16..18 => Fault::Blindness(host?),
-            18 => Fault::GpuFailure(host?, random.usize(..4)),
+            18 => Fault::GpuFailure(host?, random.usize(..CARDS)),
             19 => Fault::ServerCrash(host?, replica?),
             20 => Fault::SupervisorExit(host?, replica?),
             21..23 => Fault::Retirement(leader?),
@@ -130,6 +144,8 @@ impl World {
             24 => Fault::Maintenance(host?, HostMode::Draining),
             25 => Fault::ClusterPause,
             26 => Fault::Destruction(host?, MemberRole::Agent),
+            30 => Fault::Quarantine(host?, random.usize(..CARDS)),
+            31..33 => Fault::FullCache(host?),
             _ if !all_vote => return None,
             27 if self.schedulers.len() > 1 => Fault::Destruction(scheduler, MemberRole::Scheduler),
             _ => Fault::Dismissal(scheduler),

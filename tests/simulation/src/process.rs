@@ -14,6 +14,8 @@ use crate::drivers::Input;
 use crate::env::{Env, Event};
 use berth_agent::reconciler::Event as News;
 
+pub const CACHE_FULL: &str = "the cache is full";
+
 const START_TIME: Range<Millis> = 300..1200;
 const BACK_OFF: Range<Millis> = 0..300;
 const EXIT_TIME: Range<Millis> = 20..1500;
@@ -27,6 +29,7 @@ pub struct Process {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
+    Prepare,
     Spawn,
     FinishStarting,
     Exit,
@@ -34,12 +37,14 @@ enum Step {
 
 pub struct Processes {
     host: NodeId,
+    /// No new replica can be prepared.
+    pub cache_full: bool,
     pub live: BTreeMap<ReplicaId, Process>,
 }
 
 impl Processes {
     pub fn new(host: NodeId) -> Self {
-        Self { host, live: BTreeMap::new() }
+        Self { host, cache_full: false, live: BTreeMap::new() }
     }
 
     pub fn launch(
@@ -51,9 +56,11 @@ impl Processes {
         inventory: &Inventory,
     ) {
         env.checks.launched(self.host, inventory, id, booking);
-        let life = Life { port: Some(env.random.u16(21000..22000)), ..Life::default() };
+        let (port, condition) =
+            (Some(env.random.u16(21000..22000)), Condition::Preparing("pulling".into()));
+        let life = Life { port, condition, ..Life::default() };
         self.live.insert(id.clone(), Process { life, load: Load(0), program, next: None });
-        self.plan(env, id, Step::Spawn, 1..30);
+        self.plan(env, id, Step::Prepare, 1..200);
     }
 
     pub fn step(&mut self, env: &mut Env, id: &ReplicaId, number: u64) {
@@ -63,6 +70,13 @@ impl Processes {
         };
         let life = &mut process.life;
         match (step, process.program) {
+            (Step::Prepare, program) if self.cache_full || program == Program::Unpullable => {
+                let cause = if self.cache_full { CACHE_FULL } else { "there is no such image" };
+                life.condition = Condition::Unprepared;
+                life.last_failure = Some(Failure::without_log(cause));
+                self.announce(env, id);
+            }
+            (Step::Prepare, _) => self.plan(env, id, Step::Spawn, 1..30),
             (Step::Spawn, Program::Missing) => self.fail(env, id, Condition::Broken, 1000..4000),
             (Step::Spawn, _) => {
                 (life.condition, life.pid) = (Condition::Starting, Some(number as u32));
@@ -83,7 +97,9 @@ impl Processes {
 
     /// The supervisor starts it again.
     pub fn crash_server(&mut self, env: &mut Env, id: &ReplicaId) {
-        self.fail(env, id, Condition::BackingOff, BACK_OFF);
+        if self.live.get(id).is_some_and(|process| process.life.pid.is_some()) {
+            self.fail(env, id, Condition::BackingOff, BACK_OFF);
+        }
     }
 
     pub fn drain(&mut self, env: &mut Env, id: &ReplicaId) {

@@ -15,6 +15,11 @@ pub enum Happening {
     ScaleDown,
     FailedDeploy,
     Release,
+    SharePlaced,
+    SlicePlaced,
+    Setback,
+    /// A replica on a quarantined card was stopped.
+    Evacuation,
     Adoption,
     HostLoss,
     /// A replica was placed while its deployment had one on a lost host.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_model::command::Command;
+use berth_model::hardware::Share;
 use berth_model::ids::{Key, Name};
 use berth_model::report::Condition;
 use berth_model::spec::{
@@ -15,7 +16,7 @@ use berth_model::units::{Cpu, Load, Memory};
 use crate::World;
 use crate::clock::Millis;
 use crate::env::Event;
-use crate::hardware::{MIG_PROFILE, parsed};
+use crate::hardware::{MIG_PROFILE, SLICE_PROFILE, parsed};
 
 pub const TARGET_PERCENT: u32 = 60;
 pub const WINDOW: Duration = Duration::from_secs(6);
@@ -28,6 +29,8 @@ pub enum Service {
     OneGpu,
     TwoGpus,
     Partition,
+    Slice,
+    Share,
     MuchCpu,
     MuchMemory,
 }
@@ -37,18 +40,30 @@ pub enum Program {
     Serves,
     Crashes,
     Missing,
+    /// No host can get its image.
+    Unpullable,
 }
 
 impl Program {
     pub(crate) fn of(template: &Template) -> Self {
         let is_named = |it: &Self| format!("{it:?}") == template.model.command[0];
-        [Self::Crashes, Self::Missing].into_iter().find(is_named).unwrap_or(Self::Serves)
+        [Self::Crashes, Self::Missing, Self::Unpullable]
+            .into_iter()
+            .find(is_named)
+            .unwrap_or(Self::Serves)
     }
 }
 
 impl Service {
-    pub const ALL: [Self; 5] =
-        [Self::OneGpu, Self::TwoGpus, Self::Partition, Self::MuchCpu, Self::MuchMemory];
+    pub const ALL: [Self; 7] = [
+        Self::OneGpu,
+        Self::TwoGpus,
+        Self::Partition,
+        Self::Slice,
+        Self::Share,
+        Self::MuchCpu,
+        Self::MuchMemory,
+    ];
 
     pub fn key(self) -> Key {
         Key { project: Name::default_project(), name: parsed(format!("{self:?}")) }
@@ -67,20 +82,19 @@ impl Service {
     }
 
     fn resources(self) -> Resources {
-        let (cores, gib, amount) = match self {
-            Self::OneGpu => (1, 1, Some(GpuAmount::Whole(1))),
-            Self::TwoGpus => (1, 1, Some(GpuAmount::Whole(2))),
-            Self::Partition => (1, 1, Some(GpuAmount::Mig(parsed(MIG_PROFILE)))),
-            Self::MuchCpu => (3, 1, None),
-            Self::MuchMemory => (1, 7, None),
+        let usual = |cores, gib| (Cpu::cores(cores), Memory::gib(gib));
+        let little = (Cpu(50), Memory::mib(50));
+        let ((cpu, memory), amount) = match self {
+            Self::OneGpu => (usual(1, 1), Some(GpuAmount::Whole(1))),
+            Self::TwoGpus => (usual(1, 1), Some(GpuAmount::Whole(2))),
+            Self::Partition => (usual(1, 1), Some(GpuAmount::Mig(parsed(MIG_PROFILE)))),
+            Self::Slice => (little, Some(GpuAmount::Mig(parsed(SLICE_PROFILE)))),
+            Self::Share => (little, Some(GpuAmount::Share(Share(400)))),
+            Self::MuchCpu => (usual(3, 1), None),
+            Self::MuchMemory => (usual(1, 7), None),
         };
         let gpu = amount.map(|amount| GpuRequest { kind: None, amount });
-        Resources {
-            cpu: Some(Cpu::cores(cores)),
-            memory: Some(Memory::gib(gib)),
-            shared_memory: None,
-            gpu,
-        }
+        Resources { cpu: Some(cpu), memory: Some(memory), shared_memory: None, gpu }
     }
 }
 
@@ -93,13 +107,17 @@ impl World {
             25..35 => _ = self.call(Command::Delete(service.key())),
             35..43 => self.apply_at_random(service, Program::Crashes),
             43..48 => self.apply_at_random(service, Program::Missing),
+            48..54 => self.apply_at_random(service, Program::Unpullable),
             _ => self.apply_at_random(service, Program::Serves),
         }
     }
 
     pub(crate) fn apply_at_random(&mut self, service: Service, program: Program) {
         let random = &mut self.env.random;
-        let can_double = matches!(service, Service::OneGpu | Service::Partition);
+        let can_double = matches!(
+            service,
+            Service::OneGpu | Service::Partition | Service::Slice | Service::Share
+        );
         let min = if can_double { random.u32(1..=2) } else { 1 };
         // Mostly the same release, so that many applies change only settings.
         let (release, max) = (random.u32(..5).saturating_sub(2), random.u32(3..=5));

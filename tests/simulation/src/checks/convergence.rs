@@ -8,6 +8,7 @@ use berth_model::routes::RouteTable;
 use berth_model::state::{Deployment, Phase, Stage, State};
 
 use super::{Verdict, verdict};
+use crate::process::CACHE_FULL;
 use crate::{Program, Violation, World};
 
 impl World {
@@ -60,6 +61,7 @@ impl World {
                 demand.map_or(0, |(_, demand)| *demand).clamp(scaling.min, scaling.max)
             }
             Phase::Failed(_) if !serves => 0,
+            Phase::Failed(failure) if failure.message.ends_with(CACHE_FULL) => 0,
             phase => return Err(format!("{key} is {phase:?} with {:?}", deployment.replicas)),
         };
         let (desired, held) = (deployment.desired, deployment.replicas.len() as u32);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_model::command::{Change, Decision};
+use berth_model::hardware::Part;
 use berth_model::ids::ReplicaId;
 use berth_model::limits::SUSPECT_AFTER;
 use berth_model::state::Deployment;
@@ -46,6 +47,17 @@ impl Checks {
                     Change::Place { .. } if self.has_lost_replica(&deployment) => {
                         Happening::Replacement
                     }
+                    Change::Place { booking, .. } => {
+                        match booking.claims.first().map(|it| &it.part) {
+                            Some(Part::Share(_)) => Happening::SharePlaced,
+                            Some(Part::Slice(_)) => Happening::SlicePlaced,
+                            _ => continue,
+                        }
+                    }
+                    Change::SetBack { .. } => Happening::Setback,
+                    Change::Stop { replica, .. } if self.is_on_quarantined_card(replica) => {
+                        Happening::Evacuation
+                    }
                     Change::Release { .. } => Happening::Release,
                     Change::Fail(_) => Happening::FailedDeploy,
                     _ => continue,
@@ -53,6 +65,17 @@ impl Checks {
                 self.tally.add(happening, 1);
             }
         }
+    }
+
+    fn is_on_quarantined_card(&self, id: &ReplicaId) -> bool {
+        self.state().replicas.get(id).is_some_and(|replica| {
+            let host = &self.state().hosts[&replica.host].inventory;
+            replica
+                .booking
+                .claims
+                .iter()
+                .any(|it| host.gpu(&it.gpu).is_some_and(|gpu| gpu.quarantined))
+        })
     }
 
     fn has_lost_replica(&self, deployment: &Deployment) -> bool {

@@ -16,7 +16,7 @@ use super::uplink::Uplink;
 use super::{Driver, Frame, Input};
 use crate::env::Env;
 use crate::process::Processes;
-use crate::{Bug, Happening, Program};
+use crate::{Bug, Happening, Program, hardware};
 
 pub struct Host {
     id: NodeId,
@@ -104,6 +104,14 @@ impl Driver for Host {
             Input::Timer => {
                 let readable = self.processes.live.iter().filter(|_| !self.blind);
                 *loads = readable.map(|(id, process)| (id.clone(), process.load)).collect();
+                let live = self
+                    .launch_records
+                    .iter()
+                    .filter(|(id, _)| self.processes.live.contains_key(*id));
+                hardware::reslice(
+                    &mut self.inventory,
+                    live.flat_map(|(_, booking)| &booking.claims),
+                );
                 reconciler.handle(Event::Inventory(self.inventory.clone()));
                 self.uplink.tend(env);
                 true

@@ -13,7 +13,7 @@ fn seeds() -> Range<u64> {
 }
 
 /// Per hundred runs: about half of what is usual.
-const LEAST_ACTIVITY: [(Happening, u64); 23] = [
+const LEAST_ACTIVITY: [(Happening, u64); 27] = [
     (Happening::Election, 170),
     (Happening::Compaction, 1500),
     (Happening::CatchUpBySnapshot, 35),
@@ -24,6 +24,10 @@ const LEAST_ACTIVITY: [(Happening, u64); 23] = [
     (Happening::ScaleDown, 230),
     (Happening::FailedDeploy, 90),
     (Happening::Release, 1200),
+    (Happening::SharePlaced, 390),
+    (Happening::SlicePlaced, 390),
+    (Happening::Setback, 240),
+    (Happening::Evacuation, 6),
     (Happening::Adoption, 110),
     (Happening::HostLoss, 4),
     (Happening::Replacement, 10),
