@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState};
 use berth_model::command::{Applied, ApplyEffect};
-use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, MAX_SPEC_FILE_BYTES};
+use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, MAX_SPEC_FILE_BYTES, SETBACKS_PER_DEPLOY};
 use berth_model::units::count_of;
 use http::Method;
 
@@ -122,6 +122,12 @@ fn outcome_if_deployed(deployment: &DeploymentStatus) -> Option<Result<u32, Stri
     }
     if deployment.ready >= deployment.min {
         return Some(Ok(deployment.ready));
+    }
+    let attempts: u64 = deployment.setbacks.iter().map(|it| u64::from(it.count)).sum();
+    if let Some(reason) = &deployment.pending_reason
+        && attempts >= SETBACKS_PER_DEPLOY.into()
+    {
+        return Some(Err(format!("its replicas cannot be prepared: {reason}")));
     }
     let crashing = deployment.replicas.iter().find(|replica| {
         replica.state == ReplicaState::Unhealthy

@@ -7,6 +7,7 @@ use berth_model::api::{DeploymentStatus, Watched};
 use berth_model::ids::Name;
 use http::StatusCode;
 
+use super::progress::Progress;
 use super::why;
 use crate::client::{Client, Refusal};
 use crate::terminal::note;
@@ -21,12 +22,20 @@ pub struct Follower<'a> {
     after: u64,
     started: Instant,
     shown: Vec<String>,
+    progress: Progress,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(client: &'a mut Client, name: &'a Name, from_revision: u64) -> Self {
         let after = from_revision.saturating_sub(1);
-        Self { client, name, after, started: Instant::now(), shown: Vec::new() }
+        Self {
+            client,
+            name,
+            after,
+            started: Instant::now(),
+            shown: Vec::new(),
+            progress: Progress::for_stderr(),
+        }
     }
 
     /// The deployment after its next change or a short wait, or `None` if it is gone.
@@ -55,19 +64,19 @@ impl<'a> Follower<'a> {
 
     /// Prints what has not been printed already.
     pub fn show(&mut self, deployment: &DeploymentStatus) {
+        // Most placements and reconnections take less than this, and are not worth a line.
+        if self.started.elapsed() < Duration::from_millis(400) {
+            return;
+        }
         let problems = deployment
             .replicas
             .iter()
             .filter_map(|replica| Some(format!("{}: {}", replica.id, replica.problem.as_ref()?)));
         let pending = deployment.pending_reason.iter().map(|reason| format!("pending: {reason}"));
-        // Most placements and reconnections take less than this, and are not worth a line.
-        let lasting = self.started.elapsed() > Duration::from_millis(400);
-        let lines: Vec<_> = std::iter::once(why::tally(deployment))
-            .chain(pending)
-            .chain(problems)
-            .filter(|_| lasting)
-            .collect();
-        for line in lines.iter().filter(|line| !self.shown.contains(line)) {
+        let all = std::iter::once(why::tally(deployment)).chain(pending).chain(problems);
+        let lines: Vec<_> = all.chain(why::latest_setback(deployment)).collect();
+        let progress = self.progress.line(deployment);
+        for line in lines.iter().filter(|line| !self.shown.contains(line)).chain(&progress) {
             note(&format!("{} [{}s] {line}", self.name, self.started.elapsed().as_secs()));
         }
         self.shown = lines;

@@ -4,7 +4,9 @@ mod access;
 pub mod apply;
 mod cluster;
 mod follow;
+mod gpus;
 mod host;
+mod progress;
 mod status;
 mod why;
 
@@ -48,6 +50,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show each GPU and slice, with its holder, duty cycle, memory and health.
+    Gpus(gpus::Gpus),
     /// Explain a deployment's replica count, and where each replica is or why it is not.
     Why {
         name: Name,
@@ -72,7 +76,7 @@ pub enum Command {
     /// Make, list and revoke tokens.
     #[command(subcommand)]
     Token(access::Token),
-    /// Keep values that specs name in `env`, and that berth never shows.
+    /// Keep values that specs name in `env` or as credentials, and that berth never shows.
     Secret {
         #[command(subcommand)]
         command: access::Secret,
@@ -134,6 +138,7 @@ impl Command {
             Self::Logs { name, tail, replica, scope } => {
                 logs(&mut scope.client()?, &name, tail, replica).await?
             }
+            Self::Gpus(command) => command.run(&mut client()?).await?,
             Self::Token(command) => command.run(&mut client()?).await?,
             Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Project(command) => command.run(&mut client()?).await?,

@@ -1,10 +1,11 @@
 //! `berth status`.
 
-use berth_model::api::{DeploymentStatus, DeviceStatus, HostStatus, Status};
+use berth_model::api::{DeploymentStatus, HostStatus, Status};
 use berth_model::ids::Key;
 use berth_model::state::HostMode;
 use berth_model::units::Memory;
 
+use super::{gpus, why};
 use crate::terminal::{percent, table, word};
 
 pub fn render(status: &Status) -> String {
@@ -13,14 +14,14 @@ pub fn render(status: &Status) -> String {
         [each.name.to_string(), each.address.clone(), word(each.role) + unreachable]
     });
     let gateways = status.gateways.iter().map(|each| [each.name.to_string(), word(each.state)]);
-    let hosts = ["HOST", "ZONE", "STATE", "CPU USE", "CPU BOOKED", "MEMORY BOOKED", "GPUS"];
-    let devices = ["DEVICE", "HOST", "TYPE", "DUTY", "MEMORY USE", "HELD BY"];
+    let hosts =
+        ["HOST", "ZONE", "STATE", "CPU USE", "CPU BOOKED", "MEMORY BOOKED", "GPUS", "ENGINE"];
     let deployments = ["DEPLOYMENT", "STATE", "READY", "MIN-MAX", "CPU", "GPU", "ZONES"];
     let tables = [
         table(["SCHEDULER", "ADDRESS", "ROLE"], schedulers),
         table(["GATEWAY", "STATE"], gateways),
         table(hosts, status.hosts.iter().map(host_row)),
-        table(devices, status.hosts.iter().flat_map(device_rows)),
+        gpus::device_table(&status.hosts),
         table(deployments, status.deployments.iter().map(deployment_row)),
     ];
     let mut sections: Vec<_> = tables.into_iter().filter(|table| table.contains('\n')).collect();
@@ -28,7 +29,7 @@ pub fn render(status: &Status) -> String {
     sections.join("\n\n").trim_end().to_owned()
 }
 
-fn host_row(host: &HostStatus) -> [String; 7] {
+fn host_row(host: &HostStatus) -> [String; 8] {
     let gpus = match (host.gpus.len(), host.simulated) {
         (0, _) => "-".into(),
         (count, true) => format!("{count} simulated"),
@@ -47,31 +48,8 @@ fn host_row(host: &HostStatus) -> [String; 7] {
         format!("{}/{}", host.cpus_booked, host.cpus),
         format!("{}/{}", Memory(host.memory_booked_bytes), Memory(host.memory_bytes)),
         gpus,
+        host.engine.clone().unwrap_or_else(|| "-".into()),
     ]
-}
-
-fn device_rows(host: &HostStatus) -> Vec<[String; 6]> {
-    let memory = |bytes: Option<u64>| bytes.map_or("-".into(), |bytes| Memory(bytes).to_string());
-    let row = |indent: &str, device: &DeviceStatus, kind: String, unheld: &str| {
-        [
-            format!("{indent}{}", device.uuid),
-            host.name.to_string(),
-            if host.simulated { format!("{kind} (simulated)") } else { kind },
-            percent(device.duty_percent),
-            format!("{}/{}", memory(device.memory_used_bytes), memory(device.memory_bytes)),
-            device.replica.as_ref().map_or(unheld.into(), ToString::to_string),
-        ]
-    };
-    let mut rows = Vec::new();
-    for gpu in &host.gpus {
-        let free = if gpu.fault.is_some() { "(faulty)" } else { "-" };
-        rows.push(row("", &gpu.device, gpu.kind.to_string(), if gpu.mig { "(MIG)" } else { free }));
-        for part in &gpu.partitions {
-            let start = part.start.map_or(String::new(), |start| format!(" at {start}"));
-            rows.push(row("  ", &part.device, format!("{}{start}", part.profile), free));
-        }
-    }
-    rows
 }
 
 fn key(deployment: &DeploymentStatus) -> Key {
@@ -104,10 +82,7 @@ fn remarks(status: &Status) -> Vec<String> {
                 host.name
             )
         }));
-        remarks.extend(host.driver_fault.iter().map(|fault| format!("{}: {fault}", host.name)));
-        for gpu in &host.gpus {
-            remarks.extend(gpu.fault.iter().map(|fault| format!("{}: {fault}", gpu.device.uuid)));
-        }
+        remarks.extend(gpus::remarks(host));
     }
     for deployment in &status.deployments {
         let failure =
@@ -117,9 +92,14 @@ fn remarks(status: &Status) -> Vec<String> {
             .iter()
             .map(|why| format!("{} pending: {why}", deployment.pending));
         let problem = deployment.replicas.iter().find_map(|replica| {
-            Some(format!("replica {}: {}", replica.id, replica.problem.as_ref()?))
+            Some(format!(
+                "replica {}: {}",
+                replica.id,
+                replica.problem.as_ref().or(replica.progress.as_ref())?
+            ))
         });
-        let all = failure.chain(pending).chain(problem).chain(deployment.warnings.iter().cloned());
+        let all = failure.chain(pending).chain(why::latest_setback(deployment)).chain(problem);
+        let all = all.chain(deployment.warnings.iter().cloned());
         remarks.extend(all.map(|remark| format!("{}: {remark}", key(deployment))));
     }
     if status.deployments.is_empty() {

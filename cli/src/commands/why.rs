@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus, Watched};
-use berth_model::units::show_duration;
+use berth_model::api::{
+    DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus, SetbackStatus, StartupStatus,
+    Watched,
+};
+use berth_model::units::{Memory, count_of, show_duration};
 
 use crate::terminal::{percent, word};
 
@@ -36,6 +39,13 @@ pub fn failure(deployment: &DeploymentStatus) -> Option<String> {
     Some(format!("{outcome}: {}{log}", failure.message))
 }
 
+/// The last host that could not prepare a replica, unless the pending reason already tells of it.
+pub fn latest_setback(deployment: &DeploymentStatus) -> Option<String> {
+    let latest = deployment.setbacks.iter().min_by_key(|setback| setback.seconds_ago)?;
+    let is_told = deployment.pending_reason.as_ref().is_some_and(|it| it.contains(&latest.cause));
+    (!is_told).then(|| format!("{} could not prepare a replica: {}", latest.host, latest.cause))
+}
+
 pub fn render(Watched { deployment, .. }: &Watched) -> String {
     let width = deployment.name.as_str().len().max(8);
     let mut lines = Vec::new();
@@ -45,17 +55,26 @@ pub fn render(Watched { deployment, .. }: &Watched) -> String {
     deployment.pending_reason.iter().for_each(|reason| line("pending", reason));
     failure(deployment).iter().for_each(|failure| line("failure", failure));
     deployment.warnings.iter().for_each(|warning| line("warning", warning));
+    for SetbackStatus { host, count, cause, seconds_ago, retry_seconds } in &deployment.setbacks {
+        let (attempts, ago) = (count_of(*count as usize, "attempt"), seconds(*seconds_ago));
+        let retry = match retry_seconds {
+            0 => String::new(),
+            wait => format!(", next in {}", seconds(*wait)),
+        };
+        line(
+            "setback",
+            &format!("{attempts} failed on {host}, the last {ago} ago{retry}: {cause}"),
+        );
+    }
     for resize in deployment.resizes.iter().rev() {
         let ago = seconds(resize.seconds_ago);
         line("resized", &format!("{} -> {}, {ago} ago: {}", resize.from, resize.to, resize.reason));
     }
     for replica in &deployment.replicas {
         line("replica", &describe(replica));
-        replica
-            .problem
-            .iter()
-            .chain([&replica.reason])
-            .for_each(|why| line("", &format!("  {why}")));
+        let startup = replica.startup.map(phases);
+        let details = [&replica.progress, &replica.problem, &startup].into_iter().flatten();
+        details.chain([&replica.reason]).for_each(|detail| line("", &format!("  {detail}")));
     }
     lines.join("\n")
 }
@@ -69,12 +88,24 @@ fn describe(replica: &ReplicaStatus) -> String {
         if !replica.devices.is_empty() {
             text += &format!(", GPU {}", percent(replica.gpu_percent));
         }
+        text.extend(replica.gpu_memory_bytes.map(|bytes| format!(" with {}", Memory(bytes))));
     }
     if replica.restarts > 0 {
-        text +=
-            &format!(", {}", berth_model::units::count_of(replica.restarts as usize, "restart"));
+        text += &format!(", {}", count_of(replica.restarts as usize, "restart"));
     }
     text
+}
+
+/// Such as `start-up: pull 1m12s, load 8.4s`.
+fn phases(took: StartupStatus) -> String {
+    let before = [("pull", took.pull_seconds), ("fetch", took.fetch_seconds)];
+    let phases =
+        before.into_iter().filter(|(_, span)| *span > 0.0).chain([("load", took.load_seconds)]);
+    let shown = phases.map(|(phase, span)| match span < 60.0 {
+        true => format!("{phase} {span:.1}s"),
+        false => format!("{phase} {}", seconds(span as u64)),
+    });
+    format!("start-up: {}", shown.collect::<Vec<_>>().join(", "))
 }
 
 fn seconds(count: u64) -> String {

@@ -48,7 +48,10 @@ impl ControlLoop {
                 |report: &HostReport| report.replicas.get(replica).map(|it| it.life.clone());
             let replica = &view.state.replicas[replica];
             if replica.is_stopping()
-                || before.is_none_or(|before| life_in(before) != life_in(report))
+                || before.is_none_or(|before| {
+                    life_in(before) != life_in(report)
+                        || before.usage.driver_fault != report.usage.driver_fault
+                })
             {
                 self.due.insert(replica.deployment().clone());
             }

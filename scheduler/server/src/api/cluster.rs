@@ -5,6 +5,7 @@ use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode};
 use berth_model::access::{MemberRole, Role};
 use berth_model::command::Command;
+use berth_model::hardware::DeviceId;
 use berth_model::ids::{Name, NodeId};
 use berth_model::state::{AuditRecord, HostMode};
 use berth_model::units::count_of;
@@ -35,6 +36,24 @@ pub async fn set_host_mode(
     };
     let command = Command::SetHostMode(member(&api, MemberRole::Agent, &name)?, mode);
     api.change(&caller, format!("host {verb} {name}"), command).await
+}
+
+pub async fn clear_quarantine(
+    State(api): Shared,
+    caller: Caller,
+    Path(uuid): Path<DeviceId>,
+) -> ApiResult<()> {
+    caller.require(Role::Admin)?;
+    let hosts = api.node.state().hosts;
+    // A card that was moved stays in the inventory of a lost host.
+    let holders = hosts.iter().filter(|(_, host)| host.inventory.gpu(&uuid).is_some());
+    let (host, _) = holders.min_by_key(|(_, host)| host.lost).ok_or_else(|| {
+        ApiError(
+            StatusCode::NOT_FOUND,
+            format!("no host has a GPU {uuid}; `berth gpus` lists them"),
+        )
+    })?;
+    api.change(&caller, format!("gpus clear {uuid}"), Command::ClearQuarantine(*host, uuid)).await
 }
 
 pub async fn remove_member(

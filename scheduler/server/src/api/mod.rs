@@ -50,6 +50,7 @@ pub fn router(node: Arc<Node>, dev: bool) -> Router {
         .route("/secrets/{name}", put(access::set_secret).delete(access::delete_secret))
         .route("/trusted-projects/{name}", put(access::trust_project).delete(access::trust_project))
         .route("/hosts/{name}/mode", put(cluster::set_host_mode))
+        .route("/gpus/{uuid}/quarantine", delete(cluster::clear_quarantine))
         .route("/members/{role}/{name}", delete(cluster::remove_member))
         .route("/pause", put(cluster::set_paused).delete(cluster::set_paused))
         .route("/audit", get(cluster::audit))

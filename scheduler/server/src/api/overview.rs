@@ -4,7 +4,6 @@ use axum::Json;
 use axum::extract::State;
 use berth_model::access::{MemberRole, Role};
 use berth_model::api::{GatewayStatus, RaftRole, SchedulerStatus, Status};
-use berth_model::ids::ReplicaId;
 use berth_model::state::Automation;
 use berth_model::units::Timestamp;
 use berth_policy::View;
@@ -29,11 +28,7 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
         name: member.name.clone(),
         state: status::presence(reports.contains_key(id)),
     });
-    let may_see = |id: &ReplicaId| match state.replicas.get(id) {
-        Some(replica) => caller.grant.allows(Role::Read, &replica.deployment().project),
-        None => caller.grant.project.is_none(),
-    };
-    let hosts = state.hosts.iter().map(|(id, host)| status::host(view, *id, host, may_see));
+    let hosts = state.hosts.iter().map(|(id, host)| status::host(view, *id, host, &caller.grant));
     let (mut gateways, mut hosts): (Vec<_>, Vec<_>) = (gateways.collect(), hosts.collect());
     gateways.sort_by(|a, b| a.name.cmp(&b.name));
     hosts.sort_by(|a, b| (&a.zone, &a.name).cmp(&(&b.zone, &b.name)));

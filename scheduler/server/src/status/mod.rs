@@ -1,86 +1,26 @@
 //! Builds the native API's view of hosts and deployments.
 
+mod hosts;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_model::api::{
-    DeploymentState, DeploymentStatus, DeviceStatus, GpuStatus, HostStatus, PartitionStatus,
-    Presence, ReplicaState, ReplicaStatus, ResizeStatus,
+    DeploymentState, DeploymentStatus, Presence, ReplicaState, ReplicaStatus, ResizeStatus,
+    SetbackStatus, StartupStatus,
 };
-use berth_model::hardware::DeviceId;
-use berth_model::ids::{Address, Key, NodeId, ReplicaId};
+use berth_model::ids::{Address, Key, NodeId};
 use berth_model::report::{Condition, GatewayReport, ReplicaUse};
-use berth_model::state::{Deployment, Host, Phase, Replica, Stage};
-use berth_model::units::{Load, Memory};
+use berth_model::state::{Deployment, Phase, Replica, Stage};
+use berth_model::units::Load;
 use berth_policy::View;
+
+pub use self::hosts::host;
 
 pub type GatewayReports = BTreeMap<NodeId, Arc<GatewayReport>>;
 
 pub fn presence(heard: bool) -> Presence {
     if heard { Presence::Ready } else { Presence::Suspect }
-}
-
-pub fn host(
-    view: View,
-    id: NodeId,
-    host: &Host,
-    may_see: impl Fn(&ReplicaId) -> bool,
-) -> HostStatus {
-    let reported = view.host(id).into_iter().flat_map(|report| report.replicas.keys());
-    let unknown =
-        reported.filter(|id| view.state.is_paused() && !host.replicas.contains(*id) && may_see(id));
-    let (inventory, usage) = (&host.inventory, view.host(id).map(|report| &report.usage));
-    let holders: BTreeMap<_, _> = (host.replicas.iter().filter(|id| may_see(id)))
-        .flat_map(|id| {
-            view.state.replicas[id]
-                .booking
-                .claims
-                .iter()
-                .filter_map(move |claim| Some((inventory.device_of(claim)?, id)))
-        })
-        .collect();
-    let device = |uuid: &DeviceId, memory: Option<Memory>| {
-        let used = usage.and_then(|usage| usage.devices.get(uuid)).copied().unwrap_or_default();
-        DeviceStatus {
-            uuid: uuid.clone(),
-            duty_percent: used.duty.map(Load::as_percent),
-            memory_bytes: memory.map(|memory| memory.0),
-            memory_used_bytes: used.memory.map(|memory| memory.0),
-            replica: holders.get(uuid).copied().cloned(),
-        }
-    };
-    let gpus = inventory.gpus.iter().map(|gpu| GpuStatus {
-        device: device(&gpu.uuid, gpu.memory),
-        kind: gpu.kind.clone(),
-        simulated: inventory.simulated,
-        fault: gpu.fault.clone(),
-        mig: gpu.mig.is_some(),
-        partitions: (gpu.partitions().iter())
-            .map(|part| PartitionStatus {
-                device: device(&part.uuid, part.memory),
-                profile: part.profile.clone(),
-                start: part.start,
-            })
-            .collect(),
-    });
-    HostStatus {
-        name: host.name.clone(),
-        zone: inventory.zone.clone(),
-        state: if host.lost { Presence::Lost } else { presence(usage.is_some()) },
-        mode: host.mode,
-        replicas: host.replicas.len() as u32,
-        unknown_replicas: unknown.cloned().collect(),
-        address: inventory.address.to_string(),
-        simulated: inventory.simulated,
-        cpu_percent: usage.and_then(|usage| usage.cpu).map(Load::as_percent),
-        cpus: inventory.cpu.as_cores(),
-        cpus_booked: host.booked.cpu.as_cores(),
-        memory_bytes: inventory.memory.0,
-        memory_booked_bytes: host.booked.memory.0,
-        memory_used_bytes: usage.and_then(|usage| usage.memory).map(|memory| memory.0),
-        driver_fault: usage.and_then(|usage| usage.driver_fault.clone()),
-        gpus: gpus.collect(),
-    }
 }
 
 pub fn deployment<'a>(
@@ -109,6 +49,14 @@ pub fn deployment<'a>(
         to: resize.to,
         reason: resize.reason.clone(),
     });
+    let setbacks =
+        berth_policy::recent_setbacks(view, deployment).map(|(host, it)| SetbackStatus {
+            host: view.state.hosts[&host].name.clone(),
+            count: it.count,
+            cause: it.cause.clone(),
+            seconds_ago: view.now.since(it.at).as_secs(),
+            retry_seconds: berth_policy::retry_at(it).since(view.now).as_secs_f64().ceil() as u64,
+        });
     let scaling = &deployment.version.settings.scaling;
     DeploymentStatus {
         name: key.name.clone(),
@@ -127,6 +75,7 @@ pub fn deployment<'a>(
         failure,
         warnings: explanation.warnings,
         resizes: resizes.collect(),
+        setbacks: setbacks.collect(),
         replicas: replicas
             .into_iter()
             .map(|each| replica(view, gateways, deployment, each))
@@ -199,6 +148,16 @@ fn replica(
         restarts: life.map_or(0, |life| life.restarts),
         cpu_percent: usage.and_then(|usage| usage.cpu).map(Load::as_percent),
         gpu_percent: usage.and_then(|usage| usage.gpu).map(Load::as_percent),
+        gpu_memory_bytes: view.report(replica).and_then(|it| Some(it.usage.gpu_memory?.0)),
+        progress: match condition {
+            Some(Condition::Preparing(text)) if !replica.is_stopping() => Some(text.clone()),
+            _ => None,
+        },
+        startup: life.and_then(|life| life.startup).map(|took| StartupStatus {
+            pull_seconds: took.pull.as_secs_f64(),
+            fetch_seconds: took.fetch.as_secs_f64(),
+            load_seconds: took.load.as_secs_f64(),
+        }),
         reason: replica.reason.clone(),
         problem,
     }
