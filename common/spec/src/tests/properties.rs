@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use super::{FULL, read};
+use super::{CONTAINER, FULL, read};
 use crate::parse;
 
 const FRAGMENTS: &[&str] = &[
@@ -83,9 +83,10 @@ proptest! {
 
     #[test]
     fn a_damaged_spec_is_read_or_explained(
+        spec in select(&[FULL, CONTAINER][..]),
         edits in vec((any::<Index>(), 0..4usize, select(FRAGMENTS)), 1..4),
     ) {
-        let mut bytes = FULL.as_bytes().to_vec();
+        let mut bytes = spec.as_bytes().to_vec();
         for (place, removed, fragment) in edits {
             let at = place.index(bytes.len() - removed);
             bytes.splice(at..at + removed, fragment.bytes());

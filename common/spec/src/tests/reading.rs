@@ -5,12 +5,7 @@ use berth_model::spec::{
 };
 use berth_model::units::{Cpu, Memory};
 
-use super::{FULL, SMALLEST, read};
-
-#[track_caller]
-fn with(lines: &str) -> Spec {
-    read(&format!("{SMALLEST}{lines}")).remove(0)
-}
+use super::{FULL, read, with};
 
 #[test]
 fn every_key_reaches_the_spec() {

@@ -1,17 +1,10 @@
 use berth_model::limits::{MAX_SPEC_FILE_BYTES, MAX_SPECS_PER_FILE};
 
-use super::{SMALLEST, read, refusal};
+use super::{SMALLEST, assert_refused_after, read, refusal};
 
-/// Each case is what follows the smallest spec, with a slip on its last line, and part of the one
-/// message that this should give.
 #[track_caller]
 fn assert_each_is_refused(cases: &[(&str, &str)]) {
-    for (lines, expected) in cases {
-        let found = refusal(format!("{SMALLEST}{lines}\n"));
-        let place = format!("f:{}: ", 2 + lines.lines().count());
-        let is_right = found.starts_with(&place) && found.contains(expected);
-        assert!(is_right && !found.contains('\n'), "{lines:?} gave:\n{found}");
-    }
+    assert_refused_after(SMALLEST, cases);
 }
 
 #[test]
