@@ -10,7 +10,7 @@ use berth_model::state::{Deployment, Host, HostMode, Replica};
 use berth_model::units::count_of;
 
 use crate::fit::{self, Fit, Misfit, Refusal, Site};
-use crate::ranking::{Census, HostRank};
+use crate::ranking::{self, Census, HostRank};
 use crate::{View, back_off, offer};
 
 pub struct Placement {
@@ -85,29 +85,33 @@ pub fn place(
     let zone_limit = (spread == Spread::Strict).then(|| emptiest_zone(view, template, siblings));
     let constraints = Constraints { view, deployment, template, siblings, zone_limit };
     let mut refusals = Refusals::default();
-    let candidates = view.state.hosts.iter().filter_map(|(id, host)| {
-        let (site, fit) =
-            constraints.admit(*id, host).map_err(|why| refusals.add(host, why)).ok()?;
-        Some((HostRank::of(view, deployment, siblings, *id, &site, &fit), *id, fit.booking))
-    });
-    match candidates.min_by(|a, b| a.0.cmp(&b.0)) {
-        Some((rank, host, booking)) => {
-            Ok(Placement { host, booking, reason: rank.reason(template, spread) })
+    for (tier, hosts) in ranking::tiers(view, deployment, siblings) {
+        let candidates = hosts.into_iter().filter_map(|(id, host)| {
+            let (site, fit) =
+                constraints.admit(id, host).map_err(|why| refusals.add(host, why)).ok()?;
+            Some((HostRank::of(view, template, id, &site, &fit), id, fit.booking))
+        });
+        if let Some((rank, host, booking)) = candidates.min_by(|a, b| a.0.cmp(&b.0)) {
+            return Ok(Placement { host, booking, reason: rank.reason(tier, template, spread) });
         }
-        None => Err(NoRoom {
-            reason: refusals.explain(view, &template.resources),
-            backing_off: refusals.0.contains_key(&Misfit::BackingOff),
-        }),
     }
+    Err(NoRoom {
+        reason: refusals.explain(view, &template.resources),
+        backing_off: refusals.0.contains_key(&Misfit::BackingOff),
+    })
 }
 
 /// The fewest siblings in any zone that has the right hardware, whether or not it is free.
 fn emptiest_zone(view: View, template: &Template, siblings: &Census) -> usize {
     let open = view.state.hosts.values().filter(|host| host.mode == HostMode::Open);
     let (inventories, nothing) = (open.map(|host| &host.inventory), Booking::default());
-    let capable = inventories.filter(|host| Site::new(host, &nothing).book(template).is_ok());
-    let zones: BTreeSet<_> = capable.map(|host| &host.zone).collect();
-    zones.into_iter().map(|zone| siblings.in_zone(zone)).min().unwrap_or(0)
+    let mut capable = BTreeSet::new();
+    for host in inventories {
+        if !capable.contains(&host.zone) && Site::new(host, &nothing).book(template).is_ok() {
+            capable.insert(&host.zone);
+        }
+    }
+    capable.into_iter().map(|zone| siblings.in_zone(zone)).min().unwrap_or(0)
 }
 
 /// How many hosts had each misfit, and what the first of them said.

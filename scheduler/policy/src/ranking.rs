@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_model::hardware::Link;
 use berth_model::ids::{Name, NodeId};
 use berth_model::spec::{Spread, Template};
-use berth_model::state::{Deployment, Replica};
+use berth_model::state::{Deployment, Host, Replica};
 use berth_model::units::count_of;
 
 use crate::fit::{Fit, Site};
@@ -33,14 +33,39 @@ impl<'a> Census<'a> {
     }
 }
 
-/// Compared field by field, and the lowest wins: a host that has not failed, then spread, then as
-/// few hosts and cards as possible, then a quick start, then the tightest fit.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct HostRank<'a> {
+/// The part of a host's rank that is known before any device is chosen on it. Compared field by
+/// field, and the lowest wins: a host that has not failed, then spread, then as few as possible.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tier {
     setbacks: u32,
     siblings_in_zone: usize,
     holds_every_sibling: bool,
     idle: bool,
+}
+
+/// Every host, best tier first.
+pub fn tiers<'a>(
+    view: View<'a>,
+    deployment: &'a Deployment,
+    siblings: &Census,
+) -> BTreeMap<Tier, Vec<(NodeId, &'a Host)>> {
+    let setbacks: BTreeMap<_, _> = back_off::recent_setbacks(view, deployment).collect();
+    let mut tiers = BTreeMap::<_, Vec<_>>::new();
+    for (id, host) in &view.state.hosts {
+        let tier = Tier {
+            setbacks: setbacks.get(id).map_or(0, |setback| setback.count),
+            siblings_in_zone: siblings.in_zone(&host.inventory.zone),
+            holds_every_sibling: siblings.by_host.keys().eq([id]),
+            idle: host.replicas.is_empty(),
+        };
+        tiers.entry(tier).or_default().push((*id, &**host));
+    }
+    tiers
+}
+
+/// Within a tier: as few cards as possible, then good links, a quick start and the tightest fit.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostRank<'a> {
     opens_card: bool,
     /// A replica without a GPU would take CPU and memory that free cards need.
     starves_cards: bool,
@@ -58,8 +83,7 @@ pub struct HostRank<'a> {
 impl<'a> HostRank<'a> {
     pub fn of(
         view: View<'a>,
-        deployment: &'a Deployment,
-        siblings: &Census,
+        template: &Template,
         id: NodeId,
         site: &Site,
         Fit { booking, quality }: &Fit,
@@ -68,13 +92,7 @@ impl<'a> HostRank<'a> {
         let is_held =
             |download| view.host(id).is_some_and(|it| it.usage.downloads.contains(&download));
         let unbooked_cards = site.unbooked_cards();
-        let template = view.state.template(deployment.version.template);
-        let setback = back_off::recent_setbacks(view, deployment).find(|(host, _)| *host == id);
         Self {
-            setbacks: setback.map_or(0, |(_, setback)| setback.count),
-            siblings_in_zone: siblings.in_zone(&inventory.zone),
-            holds_every_sibling: siblings.by_host.keys().eq([&id]),
-            idle: host.replicas.is_empty(),
             opens_card: quality.opens_card,
             starves_cards: booking.claims.is_empty() && unbooked_cards > 0,
             worst_link: quality.worst_link,
@@ -90,8 +108,8 @@ impl<'a> HostRank<'a> {
     }
 
     /// Why the host of this rank won.
-    pub fn reason(&self, template: &Template, spread: Spread) -> String {
-        let mut reason = String::from(match self.idle {
+    pub fn reason(&self, tier: Tier, template: &Template, spread: Spread) -> String {
+        let mut reason = String::from(match tier.idle {
             true => "the smallest idle host that fits",
             false => "the fullest host that fits",
         });
@@ -109,7 +127,7 @@ impl<'a> HostRank<'a> {
             reason += ", on GPUs joined by NVLink";
         }
         if spread != Spread::None {
-            let had = count_of(self.siblings_in_zone, "replica");
+            let had = count_of(tier.siblings_in_zone, "replica");
             reason += &format!(", in a zone that had {had}, the fewest of those with room");
         }
         reason

@@ -46,8 +46,10 @@ fn free_partition(cards: &[Card], profile: &MigProfile) -> Option<Choice> {
 }
 
 fn best_position(card: &Card, profile: &MigProfile) -> Option<(PositionRank, Choice)> {
-    let geometry = card.gpu.geometry().filter(|geometry| geometry.shape(profile).is_some())?;
+    let geometry = card.gpu.geometry()?;
     let is_open = |slice: &Slice| card.has_room(&Part::Slice(slice.clone()));
+    // Most cards of a busy fleet are full, so that is found out first.
+    geometry.slices().find(|slice| slice.profile == *profile && is_open(slice))?;
     let open: Vec<_> = geometry.slices().filter(is_open).collect();
     let usable_before = usable_slices(geometry, &open.iter().collect::<Vec<_>>());
     let ranked = open.iter().filter(|slice| slice.profile == *profile).map(|slice| {

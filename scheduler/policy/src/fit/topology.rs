@@ -53,6 +53,11 @@ impl Topology {
         if count == 0 || count > cards {
             return Vec::new();
         }
+        // As behind NVSwitch, where one set is as good as another.
+        let all: Vec<_> = (0..cards).collect();
+        if self.links_within(&all).min() == self.worst_link(&all) {
+            return vec![all[..count].to_vec()];
+        }
         if cards > EXHAUSTIVE_UP_TO {
             return (0..cards).map(|seed| self.grow(seed, count)).collect();
         }
