@@ -2,7 +2,7 @@
 
 use berth_model::api::{DeploymentState, ReplicaState};
 
-use crate::harness::{Caller, Dev, Traffic, assert_has, until};
+use crate::harness::{Caller, Cluster, Dev, Sandbox, Traffic, assert_has, until};
 
 #[tokio::test]
 async fn a_command_that_cannot_start_fails_with_its_last_lines_and_holds_nothing() {
@@ -109,4 +109,51 @@ async fn deleting_lets_an_open_stream_finish_before_its_gpu_is_freed() {
     assert_eq!(Caller::text(stream).await, "last\n");
     dev.until("next", "it has the GPU", |it| it.ready == 1).await;
     assert_has(&dev.run("why m").await.failed(), "there is no deployment named m");
+}
+
+#[tokio::test]
+async fn a_missing_artifact_fails_the_deploy_with_the_cause_and_holds_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("models/other", "");
+    let models = sandbox.path("models").display().to_string();
+    let dev = Dev::start_in(sandbox, &format!("--simulate a:l4:1 --allow-path {models}")).await;
+    let rest = format!("resources: {{gpu: 1}}\nartifacts: {{WEIGHTS: 'file://{models}/weights'}}");
+    let error = dev.try_apply(&dev.sandbox.spec("m", &rest), "").await.failed();
+    assert_has(&error, "the deploy failed: 3 attempts to prepare a replica failed");
+    assert_has(&dev.run("why m").await.ok(), "models/weights");
+    assert!(dev.status().await.hosts.iter().all(|host| host.replicas == 0));
+
+    dev.sandbox.write("models/weights", "1");
+    assert!(dev.deploy("m", &rest).await.replicas[0].startup.is_some());
+    assert_has(&dev.run("why m").await.ok(), "start-up: ");
+}
+
+#[tokio::test]
+async fn only_host_processes_need_a_trusted_project() {
+    let mut cluster = Cluster::start(1, &[]).await;
+    cluster.add_agent("--zone a --engine none").await;
+    let set_secret = async |name: &str| {
+        cluster.run_with_input(&format!("secret set {name} --project team"), "user:word").await
+    };
+    set_secret("login").await.ok();
+    let container = "name: boxed\nimage: {name: m, credentials: {secret: login}}";
+    cluster.try_apply(container, "--project team --detach").await.ok();
+    assert_has(&cluster.run("why boxed --project team").await.ok(), "cannot run containers (");
+
+    set_secret("key").await.ok();
+    let process = cluster.sandbox.spec("m", "  KEY: {secret: key}");
+    assert_has(&cluster.try_apply(&process, "--project team").await.failed(), "project trust team");
+    cluster.run("project trust team").await.ok();
+    cluster.try_apply(&process, "--project team").await.ok();
+    cluster.run("project untrust team").await.ok();
+    assert_has(&set_secret("key").await.failed(), "project trust team");
+    set_secret("login").await.ok();
+}
+
+#[tokio::test]
+async fn logs_say_so_when_logging_is_off() {
+    let dev = Dev::start("").await;
+    let first = dev.deploy("m", "").await.replicas.remove(0);
+    assert_eq!(dev.deploy("m", "logging: false").await.replicas[0].pid, first.pid);
+    assert_has(&dev.run("logs m").await.failed(), "logging is off for m");
 }

@@ -75,3 +75,53 @@ async fn a_pending_replica_says_why_and_starts_when_room_appears() {
     dev.run("delete first").await.ok();
     dev.until("second", "it is ready", |it| it.ready == 1).await;
 }
+
+#[tokio::test]
+async fn a_shared_gpu_shows_its_holders_but_not_to_another_project() {
+    let dev = Dev::start("--simulate a:h100-80gb:2").await;
+    let ours = dev.deploy("ours", "resources: {gpu: {share: 0.25}}").await.replicas.remove(0).id;
+    let spec = dev.sandbox.spec("theirs", "resources: {gpu: {share: 0.5}}");
+    dev.try_apply(&spec, "--project team").await.ok();
+    dev.deploy("whole", "resources: {gpu: {count: 1}}").await;
+
+    let listed: Value = serde_json::from_str(&dev.run("gpus --json").await.ok()).unwrap();
+    assert_eq!((&listed[0]["zone"], &listed[0]["booked"]), (&json!("a"), &json!(true)));
+    assert_eq!(
+        (&listed[0]["shares"][0]["replica"], &listed[0]["shares"][1]["share"]),
+        (&json!(ours), &json!(0.5))
+    );
+    assert_has(&dev.run("gpus").await.ok(), "share 0.25");
+
+    let token = dev.run("token create team --role read --project team").await.ok();
+    let hidden = dev.run_as(&token, "gpus").await.ok();
+    for part in ["theirs-", "(another project)", "(booked)"] {
+        assert_has(&hidden, part);
+    }
+    let all = hidden + &dev.run_as(&token, "status --json").await.ok();
+    assert!(!all.contains("ours-") && !all.contains("whole-"), "{all}");
+}
+
+#[tokio::test]
+async fn a_file_with_an_unknown_gpu_type_is_refused_whole_with_the_known_ones() {
+    let dev = Dev::start("--simulate a:l4:1").await;
+    let specs =
+        [dev.sandbox.spec("fine", ""), dev.sandbox.spec("m", "resources: {gpu: {type: t4}}")];
+    assert_has(
+        &dev.try_apply(&specs.join("\n---\n"), "").await.failed(),
+        "m: resources.gpu.type: no host has t4; the fleet has l4",
+    );
+    assert!(dev.status().await.deployments.is_empty());
+}
+
+#[tokio::test]
+async fn only_an_admin_clears_a_quarantine_and_it_is_audited() {
+    let dev = Dev::start("--simulate a:l4:1").await;
+    let status = dev.status().await;
+    let uuid = &status.hosts.iter().flat_map(|host| &host.gpus).next().unwrap().device.uuid;
+    let clear = format!("gpus clear {uuid}");
+    let token = dev.run("token create ci --role deploy").await.ok();
+    assert_has(&dev.run_as(&token, &clear).await.failed(), "needs the admin role");
+    assert_has(&dev.run("gpus clear GPU-0").await.failed(), "no host has a GPU GPU-0");
+    assert_has(&dev.run(&clear).await.ok(), "was not quarantined");
+    assert_has(&dev.run("cluster audit").await.ok(), &clear);
+}

@@ -19,6 +19,12 @@ impl Berth {
         Sandbox::run(command).await
     }
 
+    pub async fn run_as(&self, token: &str, words: &str) -> Output {
+        let mut command = self.sandbox.command(words);
+        command.env("BERTH_CONFIG", self.config).env("BERTH_TOKEN", token.trim());
+        Sandbox::run(command).await
+    }
+
     pub async fn run_with_input(&self, words: &str, input: &str) -> Output {
         self.sandbox.write("input", input);
         let mut command = self.sandbox.command(words);
