@@ -8,8 +8,10 @@ use std::time::Duration;
 use berth_model::limits::CPU_PERIOD_MICROS;
 use berth_model::spec::Resources;
 use nix::unistd::{AccessFlags, access, geteuid};
-use procfs::process::{MountInfo, Process};
+use procfs::process::Process;
 use serde::{Deserialize, Serialize};
+
+use crate::counters::{CpuClock, KillCount, folder_of, mount_of};
 
 /// A place in each hierarchy that berth uses.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,23 +21,6 @@ pub struct Cgroup {
     /// On a hybrid host, where these controllers are in version 1.
     legacy_cpu: Option<PathBuf>,
     legacy_memory: Option<PathBuf>,
-}
-
-/// Version 1's mount for a controller, or else version 2's.
-fn mount_of(controller: Option<&str>) -> Option<MountInfo> {
-    Process::myself().ok()?.mountinfo().ok()?.into_iter().rfind(|mount| match controller {
-        Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
-        None => mount.fs_type == "cgroup2",
-    })
-}
-
-fn folder_of(process: &Process, controller: Option<&str>) -> Option<PathBuf> {
-    let group = process.cgroups().ok()?.into_iter().find(|group| match controller {
-        Some(name) => group.controllers.iter().any(|each| each == name),
-        None => group.hierarchy == 0,
-    })?;
-    let mount = mount_of(controller)?;
-    Some(mount.mount_point.join(Path::new(&group.pathname).strip_prefix(&mount.root).ok()?))
 }
 
 /// Where this user may make cgroups, if anywhere. Root's lie outside the agent's own, so stopping
@@ -53,11 +38,6 @@ pub fn usable_parent() -> Option<Cgroup> {
     let own = folder_of(&Process::myself().ok()?, None)?;
     let is_usable = writable(&own) && access(&own, AccessFlags::W_OK).is_ok();
     is_usable.then_some(Cgroup { unified: own, legacy_cpu: None, legacy_memory: None })
-}
-
-fn figure(file: &Path, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
 }
 
 impl Cgroup {
@@ -137,8 +117,10 @@ impl Cgroup {
 
     /// How many of its processes the kernel has killed for memory.
     pub(crate) fn memory_kills(&self) -> Option<u64> {
-        let legacy = self.legacy_memory.as_ref().map(|dir| dir.join("memory.oom_control"));
-        figure(&legacy.unwrap_or(self.model().join("memory.events")), "oom_kill ")
+        self.legacy_memory
+            .as_deref()
+            .map_or(KillCount::unified(&self.model()), KillCount::legacy)
+            .read()
     }
 
     pub fn processes(&self) -> Vec<i32> {
@@ -156,35 +138,5 @@ impl Cgroup {
             let _ = fs::remove_dir(dir);
         }
         !self.unified.exists()
-    }
-}
-
-/// The cgroup folder that counts some processes' CPU time.
-pub(crate) enum CpuClock {
-    Legacy(PathBuf),
-    Unified(PathBuf),
-}
-
-impl CpuClock {
-    /// For a container's first process. One that shares our cgroup has no count of its own.
-    pub fn of(pid: u32) -> Option<Self> {
-        let (process, me) = (Process::new(pid as i32).ok()?, Process::myself().ok()?);
-        let own = |controller| {
-            folder_of(&process, controller)
-                .filter(|dir| Some(dir) != folder_of(&me, controller).as_ref())
-        };
-        match mount_of(Some("cpuacct")) {
-            Some(_) => own(Some("cpuacct")).map(Self::Legacy),
-            None => own(None).map(Self::Unified),
-        }
-    }
-
-    pub fn read(&self) -> Option<Duration> {
-        match self {
-            Self::Legacy(dir) => figure(&dir.join("cpuacct.usage"), "").map(Duration::from_nanos),
-            Self::Unified(dir) => {
-                figure(&dir.join("cpu.stat"), "usage_usec ").map(Duration::from_micros)
-            }
-        }
     }
 }

@@ -4,6 +4,7 @@
 mod admission;
 pub mod cgroup;
 mod control;
+mod counters;
 mod front;
 mod health;
 mod keeper;

@@ -42,7 +42,7 @@ impl Engine {
         let docker = serde_json::json!({
             "data-root": format!("{dir}/root"), "exec-root": format!("{dir}/run"),
             "pidfile": format!("{dir}/pid"), "hosts": [format!("unix://{dir}/socket")],
-            "cgroup-parent": format!("/{parent}"), "live-restore": true,
+            "cgroup-parent": format!("/{parent}"), "live-restore": true, "log-level": "warn",
             // Otherwise it would filter the bridges of every other test.
             "iptables": sandbox.network.is_some(),
             "deprecated-key-path": format!("{dir}/key.json"),

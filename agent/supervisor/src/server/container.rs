@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::{STOP_GRACE, out_of_memory};
-use crate::cgroup::CpuClock;
+use crate::counters::{CpuClock, KillCount};
 use crate::log::Log;
 use crate::protocol::{ContainerPlan, Launch};
 
@@ -32,6 +32,9 @@ use crate::protocol::{ContainerPlan, Launch};
 const ENGINE_PAUSE: Duration = Duration::from_millis(250);
 /// For the engine to learn of an exit that the kernel has told us of.
 const POST_MORTEM_LIMIT: Duration = Duration::from_secs(15);
+
+/// How engines report SIGKILL.
+const KILLED: i64 = 137;
 
 pub struct ModelContainer {
     engine: Engine,
@@ -44,6 +47,8 @@ pub struct ModelContainer {
     /// By the port inside.
     addresses: BTreeMap<u16, SocketAddr>,
 
+    /// The whole host's, before it started.
+    earlier_memory_kills: Option<u64>,
     /// Its output need not be attached to again.
     over: CancellationToken,
 }
@@ -53,6 +58,7 @@ struct FirstProcess {
     pid: u32,
     handle: AsyncFd<OwnedFd>,
     cpu: Option<CpuClock>,
+    memory_kills: Option<KillCount>,
 }
 
 impl FirstProcess {
@@ -66,7 +72,7 @@ impl FirstProcess {
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
         let handle = unsafe { AsyncFd::register_with_interest(handle, Interest::READABLE) };
         let handle = handle.map_err(std::io::Error::from)?;
-        Ok(Some(Self { pid, handle, cpu: CpuClock::of(pid) }))
+        Ok(Some(Self { pid, handle, cpu: CpuClock::of(pid), memory_kills: KillCount::of(pid) }))
     }
 }
 
@@ -92,6 +98,7 @@ impl ModelContainer {
             memory: recipe.memory,
             first: None,
             addresses: BTreeMap::new(),
+            earlier_memory_kills: KillCount::of_host().read(),
 
             over,
         };
@@ -187,12 +194,22 @@ impl ModelContainer {
         if let Some(first) = &self.first {
             let _ = first.handle.readable().await;
         }
+        // Attaching now would make Podman set it up again, and forget how it ended.
+        self.over.cancel();
     }
 
     pub async fn exit(&self) -> String {
         self.ended().await;
+        // Engines miss some kills for memory. Its cgroup is about to be removed, so the host's
+        // count may have to do.
+        let own_kills = self.first.as_ref().and_then(|first| first.memory_kills.as_ref()?.read());
+        let any_on_host = KillCount::of_host().read() > self.earlier_memory_kills;
         match timeout(POST_MORTEM_LIMIT, self.engine.wait(&self.name)).await {
+            _ if own_kills > Some(0) => out_of_memory(self.memory),
             Ok(Ok(Exit { out_of_memory: true, .. })) => out_of_memory(self.memory),
+            Ok(Ok(Exit { code: KILLED, .. })) if own_kills.is_none() && any_on_host => {
+                out_of_memory(self.memory)
+            }
             Ok(Ok(Exit { code, .. })) => format!("exited with status {code}"),
             Ok(Err(_)) | Err(_) => "stopped, and its container engine does not say why".into(),
         }
@@ -204,6 +221,7 @@ impl ModelContainer {
         let status = self.process().and_then(|process| process.status().ok());
         let bit = 1 << (Signal::SIGTERM as u32 - 1);
         if status.is_some_and(|status| (status.sigcgt | status.sigblk) & bit != 0) {
+            self.over.cancel();
             while self.engine.stop(&self.name, STOP_GRACE).await.is_err() {
                 if timeout(ENGINE_PAUSE, self.ended()).await.is_ok() {
                     break;
