@@ -1,5 +1,6 @@
 //! Tests that need root: separate hosts in network namespaces, and separate users.
 
+mod artifacts;
 mod chaos;
 mod containers;
 mod draining;
