@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_model::ids::Address;
-use http::StatusCode;
 use http::header::{LOCATION, RANGE};
 use reqwest::{Client, Request, Response, Url};
 
@@ -136,7 +135,8 @@ async fn refusal(mut response: Response) -> Failure {
             "access is refused: {answer}; check the address and credentials"
         )),
         (408 | 429 | 500.., _) => Failure::Unreachable(answer),
-        _ if status == StatusCode::RANGE_NOT_SATISFIABLE => Failure::Changed,
+        // The range was there when the file was listed.
+        (416, _) => Failure::Changed,
         _ => Failure::Fatal(answer),
     }
 }

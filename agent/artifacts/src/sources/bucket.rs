@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use berth_model::limits::MAX_PATH_BYTES;
 use berth_model::spec::Artifact;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
@@ -18,6 +19,7 @@ use reqwest::Url;
 use super::Body;
 use super::aws_keys::AwsKeys;
 use super::store_client::Connector;
+use crate::blocking;
 use crate::failure::{Failure, Result};
 use crate::http::Http;
 use crate::listing::{Item, Listing, check_count};
@@ -179,6 +181,12 @@ impl Bucket {
         while let Some(object) = objects.try_next().await? {
             seen += 1;
             check_count(seen)?;
+            let tag = object.e_tag.as_deref().unwrap_or_default();
+            if object.location.as_ref().len().max(tag.len()) > MAX_PATH_BYTES {
+                return Err(Failure::Fatal(format!(
+                    "it lists a key or ETag of over {MAX_PATH_BYTES} bytes"
+                )));
+            }
             let parts = object.location.prefix_match(&self.key).into_iter().flatten();
             let inside: PathBuf = parts.map(|part| part.as_ref().to_owned()).collect();
             if !inside.as_os_str().is_empty() {
@@ -206,7 +214,8 @@ impl Bucket {
             future::ready(Ok(()))
         };
         sorted.buffer_unordered(LOOKUPS_AT_ONCE).try_for_each(place).await?;
-        Listing::new(&self.name, files, folders)
+        let name = self.name.clone();
+        blocking(move || Listing::new(&name, files, folders)).await
     }
 
     pub async fn read(&self, file: &Item, part: Option<Range<u64>>) -> Result<Body> {

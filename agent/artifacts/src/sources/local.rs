@@ -145,15 +145,15 @@ pub struct Local {
 
 impl Local {
     pub async fn list(&self) -> Result<Listing> {
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut walk =
-            Walk { pending: vec![(self.path.clone(), (*name).into())], ..Walk::default() };
+            Walk { pending: vec![(self.path.clone(), name.clone().into())], ..Walk::default() };
         while !walk.pending.is_empty() {
             let roots = self.roots.clone();
             walk = within(self.stall, move || walk.advance(&roots)).await?;
             self.answered.store(true, Ordering::Relaxed);
         }
-        Listing::new(&name, walk.files, walk.folders)
+        blocking(move || Listing::new(&name, walk.files, walk.folders)).await
     }
 
     pub async fn read(&self, item: &Item, part: Option<Range<u64>>) -> Result<Body> {

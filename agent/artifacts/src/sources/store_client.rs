@@ -1,6 +1,6 @@
 //! Sends `object_store`'s requests through [`Http`], and gets its failures back out.
 
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
     HttpResponseBody, HttpService,
@@ -9,6 +9,9 @@ use object_store::{ClientConfigKey, ClientOptions};
 
 use crate::failure::{Failure, causes};
 use crate::http::{Http, broken};
+
+/// The library reads a page of a listing into memory. A thousand long keys take far less.
+const MAX_PAGE_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
 pub struct Connector {
@@ -32,11 +35,21 @@ impl HttpConnector for Connector {
 impl HttpService for Http {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let wrap = |failure| HttpError::new(HttpErrorKind::Unknown, failure);
+        let is_listing = request.uri().query().is_some_and(|query| query.contains("list-type"));
         let request = request.map(|body| body.as_bytes().cloned().unwrap_or_default());
         let request = request.try_into().map_err(broken).map_err(wrap)?;
         let response =
             http::Response::<reqwest::Body>::from(self.send(request).await.map_err(wrap)?);
-        Ok(response.map(|body| HttpResponseBody::new(body.map_err(broken).map_err(wrap))))
+        let (head, body) = response.into_parts();
+        let body = body.map_err(broken).map_err(wrap);
+        let body = match is_listing {
+            true => HttpResponseBody::new(
+                Limited::new(body, MAX_PAGE_BYTES)
+                    .map_err(|error| HttpError::new_boxed(HttpErrorKind::Unknown, error)),
+            ),
+            false => HttpResponseBody::new(body),
+        };
+        Ok(HttpResponse::from_parts(head, body))
     }
 }
 

@@ -38,12 +38,15 @@ async fn many_files_are_each_read_once() {
 
 #[tokio::test]
 async fn keys_that_cannot_be_files_in_the_entry_are_refused() {
-    let long = format!("m/{}", "x".repeat(256));
+    let [long, longer, endless] =
+        [256, 1024, 17 << 20].map(|bytes| format!("m/{}", "x".repeat(bytes)));
     for (key, cause) in [
         ("m/../../x", "cannot be used"),
         ("m//x", "cannot be used"),
         ("m/a/b", "both a file and a folder"),
         (&long, "cannot be a file's name"),
+        (&longer, "over 1024 bytes"),
+        (&endless, "length limit exceeded"),
     ] {
         let (host, server) = (Host::new(), Server::start().await);
         server.put("m/a", "abc");

@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use super::{Host, PIECE, assert_has, at, content, quick, tree};
 use crate::Rules;
 use crate::failure::Failure;
-use crate::sources::Sources;
+use crate::listing::Item;
+use crate::sources::{Source, Sources};
 
 /// `root`, which is allowed and has `m/w`, beside `root2`, which is not and has `w`.
 struct Folders(TempDir);
@@ -41,6 +42,14 @@ impl Folders {
 
     fn rules(&self, root: &str) -> Rules {
         Rules { roots: vec![self.path(root)], ..Rules::default() }
+    }
+
+    async fn listed(&self) -> (Source, Item) {
+        let sources = Sources::new(self.rules("root"), self.path("cache"), quick()).unwrap();
+        let artifact = self.address("root/m");
+        let source = sources.open(artifact.origin().unwrap(), &artifact, None).await.unwrap();
+        let file = source.list().await.unwrap().files.remove(0);
+        (source, file)
     }
 
     fn host(&self) -> Host {
@@ -105,20 +114,19 @@ async fn a_root_may_itself_be_a_link() {
 #[tokio::test]
 async fn a_link_that_is_swapped_in_after_the_listing_is_not_followed() {
     let folders = Folders::new();
-    let sources = Sources::new(folders.rules("root"), folders.path("cache"), quick()).unwrap();
-    let artifact = folders.address("root/m");
-    let source = sources.open(artifact.origin().unwrap(), &artifact, None).await.unwrap();
-    let file = source.list().await.unwrap().files.remove(0);
+    let (source, file) = folders.listed().await;
     // The same file, unchanged, so only the way to it differs.
     fs::rename(folders.path("root/m"), folders.path("root2/m")).unwrap();
     folders.link("root/m", "../root2/m");
     assert!(matches!(source.read(&file, None).await, Err(Failure::Changed)));
+}
 
-    folders.write("root/n", b"abc");
-    let artifact = folders.address("root/n");
-    let source = sources.open(artifact.origin().unwrap(), &artifact, None).await.unwrap();
-    let mut body = source.read(&source.list().await.unwrap().files[0], None).await.unwrap();
-    folders.write("root/n", b"longer");
+#[tokio::test]
+async fn a_file_that_is_rewritten_while_it_is_read_gives_no_bytes() {
+    let folders = Folders::new();
+    let (source, file) = folders.listed().await;
+    let mut body = source.read(&file, None).await.unwrap();
+    folders.write("root/m/w", b"longer");
     assert!(matches!(body.try_next().await, Err(Failure::Changed)));
 }
 
