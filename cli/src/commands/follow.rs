@@ -73,8 +73,12 @@ impl<'a> Follower<'a> {
             .iter()
             .filter_map(|replica| Some(format!("{}: {}", replica.id, replica.problem.as_ref()?)));
         let pending = deployment.pending_reason.iter().map(|reason| format!("pending: {reason}"));
-        let all = std::iter::once(why::tally(deployment)).chain(pending).chain(problems);
-        let lines: Vec<_> = all.chain(why::latest_setback(deployment)).collect();
+        // Each attempt passes through several states that all repeat its cause.
+        let is_news =
+            |line: &String| !deployment.setbacks.iter().any(|it| line.contains(&it.cause));
+        let mut lines = vec![why::tally(deployment)];
+        lines.extend(pending.chain(problems).filter(is_news));
+        lines.extend(deployment.setbacks.iter().map(why::setback));
         let progress = self.progress.line(deployment);
         for line in lines.iter().filter(|line| !self.shown.contains(line)).chain(&progress) {
             note(&format!("{} [{}s] {line}", self.name, self.started.elapsed().as_secs()));

@@ -98,7 +98,11 @@ fn remarks(status: &Status) -> Vec<String> {
                 replica.problem.as_ref().or(replica.progress.as_ref())?
             ))
         });
-        let all = failure.chain(pending).chain(why::latest_setback(deployment)).chain(problem);
+        let is_untold =
+            |cause| !deployment.pending_reason.as_ref().is_some_and(|it| it.contains(cause));
+        let latest = deployment.setbacks.iter().min_by_key(|setback| setback.seconds_ago);
+        let setback = latest.filter(|it| is_untold(&it.cause)).map(why::setback);
+        let all = failure.chain(pending).chain(setback).chain(problem);
         let all = all.chain(deployment.warnings.iter().cloned());
         remarks.extend(all.map(|remark| format!("{}: {remark}", key(deployment))));
     }

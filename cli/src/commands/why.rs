@@ -39,11 +39,8 @@ pub fn failure(deployment: &DeploymentStatus) -> Option<String> {
     Some(format!("{outcome}: {}{log}", failure.message))
 }
 
-/// The last host that could not prepare a replica, unless the pending reason already tells of it.
-pub fn latest_setback(deployment: &DeploymentStatus) -> Option<String> {
-    let latest = deployment.setbacks.iter().min_by_key(|setback| setback.seconds_ago)?;
-    let is_told = deployment.pending_reason.as_ref().is_some_and(|it| it.contains(&latest.cause));
-    (!is_told).then(|| format!("{} could not prepare a replica: {}", latest.host, latest.cause))
+pub fn setback(SetbackStatus { host, count, cause, .. }: &SetbackStatus) -> String {
+    format!("{} failed on {host}: {cause}", count_of(*count as usize, "attempt"))
 }
 
 pub fn render(Watched { deployment, .. }: &Watched) -> String {
@@ -55,16 +52,12 @@ pub fn render(Watched { deployment, .. }: &Watched) -> String {
     deployment.pending_reason.iter().for_each(|reason| line("pending", reason));
     failure(deployment).iter().for_each(|failure| line("failure", failure));
     deployment.warnings.iter().for_each(|warning| line("warning", warning));
-    for SetbackStatus { host, count, cause, seconds_ago, retry_seconds } in &deployment.setbacks {
-        let (attempts, ago) = (count_of(*count as usize, "attempt"), seconds(*seconds_ago));
-        let retry = match retry_seconds {
+    for each in &deployment.setbacks {
+        let retry = match each.retry_seconds {
             0 => String::new(),
-            wait => format!(", next in {}", seconds(*wait)),
+            wait => format!(", next in {}", seconds(wait)),
         };
-        line(
-            "setback",
-            &format!("{attempts} failed on {host}, the last {ago} ago{retry}: {cause}"),
-        );
+        line("setback", &format!("{} ({} ago{retry})", setback(each), seconds(each.seconds_ago)));
     }
     for resize in deployment.resizes.iter().rev() {
         let ago = seconds(resize.seconds_ago);
@@ -100,7 +93,7 @@ fn describe(replica: &ReplicaStatus) -> String {
 fn phases(took: StartupStatus) -> String {
     let before = [("pull", took.pull_seconds), ("fetch", took.fetch_seconds)];
     let phases =
-        before.into_iter().filter(|(_, span)| *span > 0.0).chain([("load", took.load_seconds)]);
+        before.into_iter().filter(|(_, span)| *span >= 0.05).chain([("load", took.load_seconds)]);
     let shown = phases.map(|(phase, span)| match span < 60.0 {
         true => format!("{phase} {span:.1}s"),
         false => format!("{phase} {}", seconds(span as u64)),
