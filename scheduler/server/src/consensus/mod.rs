@@ -4,6 +4,8 @@ mod forwarded;
 mod log;
 mod membership;
 mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -149,6 +151,9 @@ impl Consensus {
         if self.raw.raft.raft_log.applied < self.image().index() {
             return;
         }
+        if self.would_lead_too_soon() {
+            return;
+        }
         // raft-rs draws its timeouts from the thread's generator, which no seed can replay.
         self.raw.raft.set_randomized_election_timeout(self.election_ticks);
         if self.raw.tick() && self.raw.raft.state != StateRole::Leader {
@@ -227,7 +232,18 @@ impl Consensus {
         }
     }
 
+    /// The only voter wins a campaign at once, and raft-rs requires a new leader's log to be synced.
+    fn would_lead_too_soon(&self) -> bool {
+        let raft = &self.raw.raft;
+        raft.state != StateRole::Leader
+            && self.image().voters == [raft.id]
+            && raft.raft_log.persisted < raft.raft_log.last_index()
+    }
+
     fn tend_membership(&mut self) {
+        if self.would_lead_too_soon() {
+            return;
+        }
         let raft = &self.raw.raft;
         if raft.state == StateRole::Follower && self.image().voters == [raft.id] {
             let _ = self.raw.campaign();
