@@ -125,3 +125,50 @@ impl Devices<'_> {
         self.grant.allows(Role::Read, &replica.deployment().project).then(|| replica.id.clone())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_model::hardware::{Booking, Inventory};
+    use berth_model::report::{HostReport, Stranger};
+    use berth_model::state::{HostMode, State};
+    use berth_model::units::{Cpu, Timestamp};
+    use berth_policy::Observations;
+
+    use super::*;
+
+    #[test]
+    fn a_strangers_name_is_kept_from_a_token_that_is_limited_to_a_project() {
+        let (id, now, device) = (NodeId(1), Timestamp(0), DeviceId("GPU-1".into()));
+        let inventory = Inventory {
+            zone: "a".parse().unwrap(),
+            address: "127.0.0.1".parse().unwrap(),
+            cpu: Cpu::cores(1),
+            memory: Memory::gib(1),
+            gpus: vec![Gpu::new(device.clone(), "l4".parse().unwrap(), None)],
+            simulated: true,
+            ports: 1,
+            engine: Ok("Docker".into()),
+        };
+        let recorded = Host {
+            name: "h".parse().unwrap(),
+            inventory: inventory.clone(),
+            mode: HostMode::Open,
+            lost: false,
+            replicas: Default::default(),
+            booked: Booking::default(),
+            cleared: Default::default(),
+            revision: 1,
+        };
+        let strangers = vec![Stranger { device, pid: 7, name: Some("train".into()), memory: None }];
+        let usage = HostUse { strangers, ..HostUse::default() };
+        let (stamp, replicas) = Default::default();
+        let mut seen = Observations::new(now);
+        seen.hear(id, HostReport { inventory, stamp, usage, replicas }.into(), now);
+        let view = View { state: &State::default(), seen: &seen, now };
+        for (project, name) in [(None, Some("train")), (Some("team".parse().unwrap()), None)] {
+            let status = host(view, id, &recorded, &Grant { role: Role::Read, project });
+            let shown = &status.gpus[0].device.strangers[0];
+            assert_eq!((shown.pid, shown.name.as_deref()), (7, name));
+        }
+    }
+}
