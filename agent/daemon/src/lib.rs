@@ -1,5 +1,6 @@
 //! The agent: reads its host, reports to every scheduler, and converges on its assignments.
 
+mod gpus;
 mod host;
 mod hosting;
 mod leftovers;
@@ -10,8 +11,7 @@ mod service;
 mod usage;
 
 pub use berth_supervisor::protocol::Order;
-pub use host::GpuChoice;
+pub use gpus::GpuChoice;
 pub use hosting::{AllowedPath, EngineChoice, Hosting};
-
 pub use runtime::kill_replicas;
 pub use service::{Agent, Config};

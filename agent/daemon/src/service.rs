@@ -1,20 +1,20 @@
 //! The agent's event loop: feeds the reconciler, and carries out its effects.
 
 use std::collections::BTreeMap;
-
 use std::net::{IpAddr, TcpListener};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use berth_gpu::{Monitor, Remedy, Rules};
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
-use berth_model::hardware::{Booking, DeviceId, Inventory};
+use berth_model::hardware::Inventory;
 use berth_model::ids::{Address, HostName, Name, NodeId, ReplicaId};
 use berth_model::limits::{MAX_LOG_TAIL_LINES, REPORT_INTERVAL, SUSPECT_AFTER};
 use berth_model::report::{HostUse, ReplicaUse};
-use berth_model::units::{Cpu, Load, Memory};
+use berth_model::units::{Cpu, Memory};
 use berth_supervisor::protocol::{HostSetup, Order, Status, Trust};
 use berth_wire::clock::steady_now;
 use berth_wire::credentials::Credentials;
@@ -27,11 +27,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
-use crate::host::{GpuChoice, Sensors};
+use crate::gpus::{self, GpuChoice, Running};
+use crate::host::Sensors;
 use crate::hosting::Hosting;
 use crate::reconciler::{Effect, Event, Reconciler};
 use crate::runtime::{self, News, Runtime};
-use crate::usage;
+use crate::usage::GpuUse;
 
 pub struct Config {
     pub join_token: Option<String>,
@@ -47,6 +48,7 @@ pub struct Config {
     /// Taken off the CPUs that are found, but not off a stated figure.
     pub system_cpu: Cpu,
     pub gpus: GpuChoice,
+    pub gpu_rules: Rules,
     pub peers: Vec<Address>,
     pub renew_after: Duration,
     pub hosting: Hosting,
@@ -63,6 +65,8 @@ pub struct Agent {
     /// Received, but not acted on until they are on disk.
     unsaved: Option<Assignments>,
     sensors: Sensors,
+    gpu_choice: GpuChoice,
+    gpus: Monitor,
     host_use: HostUse,
     statuses: BTreeMap<ReplicaId, (Instant, Status)>,
     replica_use: BTreeMap<ReplicaId, ReplicaUse>,
@@ -97,14 +101,7 @@ impl Agent {
         };
 
         let simulated = matches!(config.gpus, GpuChoice::Simulated(_));
-        let mut sensors = spawn_blocking(|| Sensors::start(config.gpus)).await??;
-        let (gpus, host_use) = sensors.read();
-        let (found_cpu, found_memory) = sensors.size();
-        let spare_cpu = Cpu(found_cpu.0.saturating_sub(config.system_cpu.0)).max(Cpu::cores(1));
-        let (cpu, memory) =
-            (config.cpu.unwrap_or(spare_cpu), config.memory.unwrap_or(found_memory));
         let ports = config.ports.len() as u16;
-
         let host = HostSetup {
             id: identity.id(),
             listen,
@@ -118,19 +115,34 @@ impl Agent {
         let credential = identity.supervisor_credential().context("the identity is incomplete")?;
         let trust = Trust { credential, barred: assigned.barred.clone() };
         let (mut runtime, news) = Runtime::new(dir.path(), host, trust, config.hosting).await?;
-        let (zone, engine) = (config.zone, runtime.engine());
+        let adopted = runtime.adopt()?;
+
+        let running = adopted.iter().map(|(id, booking)| (id, booking, None));
+        let (demand, choice) = (gpus::demand(&assigned, running), config.gpus.clone());
+        let path = dir.path().to_owned();
+        let monitor =
+            spawn_blocking(move || gpus::start(choice, config.gpu_rules, &path, demand)).await??;
+        let (mut sensors, readings) = (Sensors::new()?, monitor.take());
+        let host_use = sensors.read(&readings);
+        let (found_cpu, found_memory) = sensors.size();
+        let spare_cpu = Cpu(found_cpu.0.saturating_sub(config.system_cpu.0)).max(Cpu::cores(1));
+        let (cpu, memory) =
+            (config.cpu.unwrap_or(spare_cpu), config.memory.unwrap_or(found_memory));
+        let (zone, engine, gpus) = (config.zone, runtime.engine(), readings.gpus);
         let inventory = Inventory { zone, address, cpu, memory, gpus, simulated, ports, engine };
         let credentials = Credentials::new(dir.path(), identity, Vec::new(), config.renew_after)?;
         Ok(Self {
             id: credentials.id,
             renewals: credentials.renewals(),
-            reconciler: Reconciler::new(inventory, assigned, runtime.adopt()?),
+            reconciler: Reconciler::new(inventory, assigned, adopted),
             uplink: Uplink::start(&credentials, Purpose::Assignments, config.peers)?,
             dir,
             runtime,
             news,
             unsaved: None,
             sensors,
+            gpu_choice: config.gpus,
+            gpus: monitor,
             host_use,
             statuses: BTreeMap::new(),
             replica_use: BTreeMap::new(),
@@ -200,13 +212,19 @@ impl Agent {
     }
 
     fn converge(&mut self) {
+        // Not only once a second, so that a replica is never reported before its slice is.
+        self.reconciler.handle(Event::Inventory(Inventory {
+            gpus: self.gpus.gpus(),
+            engine: self.runtime.engine(),
+            ..self.reconciler.inventory().clone()
+        }));
         for effect in self.reconciler.converge(steady_now()) {
             match effect {
                 Effect::Launch(id, booking, template) => {
                     tracing::info!("starting replica {id}");
                     let assignment = self.reconciler.assigned().replicas[&id].clone();
-                    let devices = self.devices_of(&booking);
-                    self.runtime.launch(id, assignment, *template, async { Ok(devices) });
+                    let devices = self.gpus.ready(id.clone(), booking.claims);
+                    self.runtime.launch(id, assignment, *template, devices);
                 }
                 Effect::Drain(id) => {
                     tracing::info!("stopping replica {id}");
@@ -218,50 +236,63 @@ impl Agent {
         for (id, assignment) in &self.reconciler.assigned().replicas {
             self.runtime.steer(id, |steering| steering.logging = assignment.logging);
         }
+        self.tell_gpus();
     }
 
-    fn devices_of(&self, booking: &Booking) -> Vec<DeviceId> {
-        let inventory = self.reconciler.inventory();
-        booking.claims.iter().filter_map(|claim| inventory.device_of(claim)).cloned().collect()
+    fn running(&self) -> impl Iterator<Item = Running<'_>> {
+        let status_of = |id| self.statuses.get(id).map(|(_, status)| status);
+        self.reconciler.running().map(move |(id, booking)| (id, booking, status_of(id)))
+    }
+
+    fn tell_gpus(&mut self) {
+        if let GpuChoice::Simulated(simulated) = &self.gpu_choice {
+            gpus::simulate_use(simulated, self.reconciler.inventory(), self.running());
+        }
+        self.gpus.set_demand(gpus::demand(self.reconciler.assigned(), self.running()));
     }
 
     fn sense(&mut self) {
-        let gpus;
-        (gpus, self.host_use) = self.sensors.read();
+        let readings = self.gpus.take();
+        self.host_use = self.sensors.read(&readings);
         self.host_use.downloads = self.runtime.downloads();
-        self.reconciler.handle(Event::Inventory(Inventory {
-            gpus,
-            engine: self.runtime.engine(),
-            ..self.reconciler.inventory().clone()
-        }));
-        let uses = self.reconciler.running().filter_map(|(id, booking)| {
-            let (_, status) =
-                self.statuses.get(id).filter(|(at, _)| at.elapsed() < SUSPECT_AFTER)?;
-            let inventory = self.reconciler.inventory();
-            Some((id.clone(), usage::of_replica(status, booking, inventory, &self.host_use)))
-        });
-        self.replica_use = uses.collect();
+        let gpus = GpuUse { host: self.reconciler.inventory(), readings: &readings };
+        self.replica_use.clear();
+        for (id, booking) in self.reconciler.running() {
+            self.runtime.steer(id, |steering| steering.gpu_busy = gpus.is_working(id, booking));
+            if let Some((_, status)) =
+                self.statuses.get(id).filter(|(at, _)| at.elapsed() < SUSPECT_AFTER)
+            {
+                self.replica_use.insert(id.clone(), gpus.of_replica(id, booking, status));
+            }
+        }
+        for (id, remedy) in self.gpus.take_remedies() {
+            match remedy {
+                Remedy::Restart(reason) => self.runtime.restart(&id, reason),
+                Remedy::Relaunch => {
+                    tracing::warn!("the partition of replica {id} is gone; starting it anew");
+                    // Being assigned still, it is launched again once it has stopped.
+                    self.runtime.order(&id, Order::Hurry);
+                }
+            }
+        }
     }
 
     fn hear(&mut self, news: News) -> bool {
-        let (id, busy, event) = match news {
+        let event = match news {
             News::Status(id, status) => {
-                let (busy, event) = (status.busy, Event::Status(id.clone(), status.life.clone()));
-                self.statuses.insert(id.clone(), (Instant::now(), status));
-                (id, busy, event)
+                let event = Event::Status(id.clone(), status.life.clone());
+                self.statuses.insert(id, (Instant::now(), status));
+                event
             }
             News::Exited(id, failure) => {
                 self.statuses.remove(&id);
-                (id.clone(), None, Event::Exited(id, failure))
+                Event::Exited(id, failure)
             }
             News::Unprepared(id, failure) => {
                 self.statuses.remove(&id);
-                (id.clone(), None, Event::Unprepared(id, failure))
+                Event::Unprepared(id, failure)
             }
         };
-        if let Some((_, booking)) = self.reconciler.running().find(|(running, _)| **running == id) {
-            self.sensors.simulate_load(&self.devices_of(booking), busy.unwrap_or(Load(0)));
-        }
         self.reconciler.handle(event)
     }
 

@@ -1,21 +1,42 @@
-//! GPU readings through NVML, and the simulated GPU.
+//! GPU readings, health and MIG through NVML, and the simulated GPU.
 //!
-//! A [`GpuSource`] asks a driver, real or simulated, and may block for ever. A [`Monitor`] runs one
+//! A [`GpuSource`] asks a driver, real or simulated, and may block for ever. A [`Steward`] turns its
+//! answers into what the host offers, and partitions cards as replicas need. A [`Monitor`] runs one
 //! on a thread of its own, so that a hung driver cannot stop the agent.
 
+mod demand;
+mod ledger;
 mod monitor;
 mod nvml;
+mod occupancy;
+mod offer;
+mod processes;
+mod quarantine;
 mod roster;
 mod samples;
+mod setbacks;
 pub mod sim;
+mod slicing;
+mod steward;
+pub mod survey;
+#[cfg(test)]
+mod tests;
+mod xid;
 
 use std::collections::BTreeMap;
 
 use berth_model::hardware::{DeviceId, Gpu};
-use berth_model::report::DeviceUse;
+use berth_model::ids::ReplicaId;
+use berth_model::report::{DeviceUse, Stranger};
+use berth_model::units::Load;
 
-pub use monitor::Monitor;
-pub use nvml::Nvml;
+pub use self::demand::{Demand, Remedy, Stage, Tenant};
+pub use self::ledger::Ledger;
+pub use self::monitor::Monitor;
+pub use self::nvml::{Nvml, check};
+pub use self::steward::{Rules, Steward};
+use self::survey::{Change, Outage, Refusal, Survey};
+pub use self::xid::XidRule;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readings {
@@ -24,22 +45,35 @@ pub struct Readings {
     pub gpus: Vec<Gpu>,
     /// A device without an entry has unknown use.
     pub usage: BTreeMap<DeviceId, DeviceUse>,
+    /// What each replica's own processes use, over all its devices.
+    pub replicas: BTreeMap<ReplicaId, DeviceUse>,
+    pub strangers: Vec<Stranger>,
     /// Trouble that belongs to no known card. Cards without a `fault` of their own still work.
     pub driver_fault: Option<String>,
 }
 
 impl Readings {
+    fn forget_use(&mut self) {
+        self.usage.clear();
+        self.replicas.clear();
+    }
+
     /// Nothing can be read, so nothing is fit for new work.
     fn fail_driver(&mut self, fault: String) {
-        self.usage.clear();
-        for gpu in &mut self.gpus {
+        self.forget_use();
+        for gpu in self.gpus.iter_mut().filter(|gpu| !gpu.quarantined) {
             gpu.fault = Some(fault.clone());
         }
         self.driver_fault = Some(fault);
     }
 }
 
+/// Each call may block for as long as the driver does.
 pub trait GpuSource: Send + 'static {
-    /// May block for as long as the driver does.
-    fn read(&mut self) -> Readings;
+    fn survey(&mut self) -> Result<Survey, Outage>;
+
+    /// Of whole cards. Cheap enough to ask several times between surveys.
+    fn duties(&mut self) -> BTreeMap<DeviceId, Load>;
+
+    fn change(&mut self, card: &DeviceId, change: Change) -> Result<(), Refusal>;
 }

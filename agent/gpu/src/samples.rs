@@ -11,14 +11,17 @@ use crate::Readings;
 /// Once a read has taken this long, the one before it no longer describes the present.
 const STALE_AFTER: Duration = Duration::from_secs(2);
 /// Longer than a busy driver takes; shorter than one firmware timeout (45 s).
-const HUNG_AFTER: Duration = Duration::from_secs(10);
-const HUNG: &str = "the NVIDIA driver has stopped answering";
+pub const HUNG_AFTER: Duration = Duration::from_secs(10);
+/// A change of MIG mode may reset the card.
+pub const CHANGE_HUNG_AFTER: Duration = Duration::from_secs(40);
+pub const HUNG: &str = "the NVIDIA driver has stopped answering";
 
 #[derive(Debug, Default)]
 pub struct Samples {
-    latest: Option<Readings>,
+    latest: Readings,
     duties: BTreeMap<DeviceId, Mean>,
-    reading_since: Option<Instant>,
+    /// When the driver was asked, and how long it may take.
+    call: Option<(Instant, Duration)>,
 }
 
 #[derive(Debug, Default)]
@@ -28,12 +31,12 @@ struct Mean {
 }
 
 impl Samples {
-    pub fn is_empty(&self) -> bool {
-        self.latest.is_none()
+    pub fn begin_call(&mut self, now: Instant, limit: Duration) {
+        self.call = Some((now, limit));
     }
 
-    pub fn begin_read(&mut self, now: Instant) {
-        self.reading_since = Some(now);
+    pub fn is_hung(&self, now: Instant) -> bool {
+        self.call.is_some_and(|(since, limit)| now >= since + limit)
     }
 
     pub fn finish_read(&mut self, readings: Readings) {
@@ -44,22 +47,26 @@ impl Samples {
                 mean.count += 1;
             }
         }
-        self.latest = Some(readings);
-        self.reading_since = None;
+        self.latest = readings;
+        self.call = None;
+    }
+
+    pub fn latest(&self, now: Instant) -> Readings {
+        let mut readings = self.latest.clone();
+        if self.is_hung(now) {
+            readings.fail_driver(HUNG.into());
+        } else if self.call.is_some_and(|(since, _)| now >= since + STALE_AFTER) {
+            readings.forget_use();
+        }
+        readings
     }
 
     pub fn take(&mut self, now: Instant) -> Readings {
-        let mut readings = self.latest.clone().unwrap_or_default();
+        let mut readings = self.latest(now);
         for (device, mean) in std::mem::take(&mut self.duties) {
             if let Some(usage) = readings.usage.get_mut(&device) {
                 usage.duty = Some(Load((mean.sum / mean.count) as u32));
             }
-        }
-        let waited = self.reading_since.map_or(Duration::ZERO, |since| now.duration_since(since));
-        if waited >= HUNG_AFTER {
-            readings.fail_driver(HUNG.into());
-        } else if waited >= STALE_AFTER {
-            readings.usage.clear();
         }
         readings
     }
@@ -68,11 +75,12 @@ impl Samples {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::GpuSource;
+    use crate::Steward;
     use crate::sim::{Machine, SimulatedGpus};
 
     fn at(percent: u32) -> Readings {
-        SimulatedGpus::from(Machine::of("l4", 1).with_load(0, Load::percent(percent))).read()
+        let machine = Machine::of("l4", 1).with_load(0, Load::percent(percent));
+        Steward::observing(SimulatedGpus::from(machine)).read()
     }
 
     #[test]
@@ -90,12 +98,13 @@ mod tests {
     fn a_stuck_read_makes_use_unknown_and_then_faults_every_card() {
         let (mut samples, start) = (Samples::default(), Instant::now());
         samples.finish_read(at(50));
-        samples.begin_read(start);
+        samples.begin_call(start, HUNG_AFTER);
         assert_eq!(samples.take(start + STALE_AFTER / 2), at(50));
         assert_eq!(samples.take(start + STALE_AFTER), Readings { usage: [].into(), ..at(50) });
         let hung = samples.take(start + HUNG_AFTER);
         assert_eq!(hung.driver_fault.as_deref(), Some(HUNG));
         assert_eq!(hung.gpus[0].fault, hung.driver_fault);
+        assert!(!hung.gpus[0].quarantined);
         samples.finish_read(at(20));
         assert_eq!(samples.take(start + HUNG_AFTER * 2), at(20));
     }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod finding;
+mod gpu;
 mod host;
 mod reach;
 mod verdicts;
@@ -29,9 +30,15 @@ pub struct Flags {
     /// The port to try on a host without replicas: any in its agent's --port-range.
     #[arg(long, value_name = "PORT", default_value_t = 21000)]
     supervisor_port: u16,
+    /// Instead, try each NVML call that the agent makes, changing nothing. Needs no cluster.
+    #[arg(long, conflicts_with_all = ["data_dir", "supervisor_port"])]
+    gpu: bool,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
+    if flags.gpu {
+        return gpu::run();
+    }
     let mut failures = 0;
     let mut report = |finding: Finding| {
         failures += usize::from(finding.verdict.is_failure());

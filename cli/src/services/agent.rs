@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use berth_agent::{Agent, Config, GpuChoice};
+use berth_gpu::{Rules, XidRule};
 use berth_model::ids::{HostName, Name};
 use berth_model::units::{Cpu, Memory};
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::MemberFlags;
 use super::hosting_flags::HostingFlags;
@@ -42,7 +43,34 @@ pub struct HostFlags {
     #[arg(long, value_name = "FROM-TO", default_value = "21000-21999", value_parser = port_range)]
     pub port_range: RangeInclusive<u16>,
     #[command(flatten)]
+    pub gpus: GpuFlags,
+    #[command(flatten)]
     pub hosting: HostingFlags,
+}
+
+#[derive(Args)]
+pub struct GpuFlags {
+    /// What berth may do with MIG on this host's real GPUs.
+    #[arg(long, value_name = "MODE", default_value = "existing")]
+    mig: MigMode,
+    /// Treat an XID error as ignore, restart, reset or hardware, like 13=ignore. Repeatable.
+    #[arg(long, value_name = "CODE=CLASS", value_delimiter = ',')]
+    xid: Vec<XidRule>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum MigMode {
+    /// Use the partitions that there are, and change nothing.
+    Existing,
+    /// Also make and destroy partitions, and switch idle cards' MIG mode, as replicas need.
+    Manage,
+}
+
+impl GpuFlags {
+    pub fn rules_for(&self, gpus: &GpuChoice) -> Rules {
+        let manage_mig = self.mig == MigMode::Manage || matches!(gpus, GpuChoice::Simulated(_));
+        Rules { manage_mig, xids: self.xid.clone() }
+    }
 }
 
 fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -66,6 +94,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         memory: flags.host.memory,
         system_cpu: Cpu::cores(1),
         gpus: GpuChoice::Nvml,
+        gpu_rules: flags.host.gpus.rules_for(&GpuChoice::Nvml),
         peers: flags.member.peer,
         renew_after: flags.member.renew_after,
         hosting: flags.host.hosting.for_agent(),

@@ -127,6 +127,7 @@ impl Hosts {
                 cpu: flags.cpus.or(cpu),
                 memory: flags.memory.or(memory),
                 system_cpu: Cpu(0),
+                gpu_rules: flags.gpus.rules_for(&gpus),
                 gpus,
                 peers: vec![running.address.clone()],
                 renew_after: super::USUAL_RENEWAL,

@@ -17,6 +17,7 @@ pub const MAX_REPLICAS_PER_DEPLOYMENT: u32 = 1000;
 /// Half of the default port range, and few enough that an assignment set fits in one frame.
 pub const MAX_REPLICAS_PER_HOST: usize = 500;
 pub const MAX_GPUS_PER_HOST: u32 = 64;
+pub const MAX_STRANGERS_PER_HOST: usize = 64;
 /// Below the number of streams that one gateway may open to a supervisor.
 pub const MAX_CONCURRENCY_LIMIT: u32 = 8192;
 pub const MAX_SCHEDULERS: usize = 5;

@@ -3,8 +3,9 @@
 //! Cargo builds this crate twice over: as the shared library that a process under test loads, and
 //! as the Rust library through which the test controls it. A dev-dependency gets both.
 
-mod answers;
+mod driver;
 mod exports;
+mod store;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::OsString;
@@ -38,10 +39,17 @@ impl StandIn {
 
     /// Running processes see the new machine, whole, from their next NVML call.
     pub fn set(&self, machine: &Machine) {
-        let draft = self.dir.join("machine.json.new");
-        let json = serde_json::to_vec(machine).expect("a machine is plain data");
-        fs::write(&draft, json).expect("write the machine");
-        fs::rename(draft, self.machine_file()).expect("publish the machine");
+        store::write(&self.machine_file(), machine).expect("write the machine");
+    }
+
+    /// With the changes that processes have made through the library.
+    pub fn get(&self) -> Machine {
+        Machine::clone(&store::read(&self.machine_file()).expect("read the machine"))
+    }
+
+    /// Keeps those changes.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        store::update(&self.machine_file(), change).expect("change the machine")
     }
 
     /// For a child process: the loader reads its search path only when a process starts.

@@ -1,95 +1,80 @@
-//! The real driver: when to open NVML, and how often to ask it what.
+//! The real driver, through `libnvidia-ml.so.1`.
 
+pub mod check;
 pub(crate) mod convert;
+mod mig;
 mod query;
 mod raw;
+mod trace;
+mod watch;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use berth_model::hardware::DeviceId;
+use berth_model::units::Load;
 use nvml_wrapper::error::NvmlError;
 
-use crate::roster::{Outage, Roster, Survey};
-use crate::{GpuSource, Readings};
+use self::query::Session;
+use self::trace::traced;
+use crate::GpuSource;
+use crate::survey::{Change, Outage, Refusal, Survey};
 
-const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// With no driver loaded, each attempt to open NVML may run `nvidia-modprobe`.
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-/// Reads GPUs through `libnvidia-ml.so.1`, which the first read opens.
+/// The first survey opens the library.
+#[derive(Default)]
 pub struct Nvml {
-    session: Option<nvml_wrapper::Nvml>,
-    roster: Roster,
-    next_survey: Instant,
+    session: Option<Session>,
+    /// While there is no session: what the last attempt found, and when to try again.
+    lull: Option<(Result<Survey, Outage>, Instant)>,
     retry_after: Duration,
-    /// What went wrong in the last survey, kept so that each problem is logged once.
-    problems: Vec<String>,
 }
 
 impl Nvml {
     pub fn new() -> Self {
-        Self {
-            session: None,
-            roster: Roster::default(),
-            next_survey: Instant::now(),
-            retry_after: SURVEY_INTERVAL,
-            problems: Vec::new(),
-        }
+        Self::default()
     }
 
-    fn survey(&mut self) {
-        let mut problems = Vec::new();
-        let survey = self.ask(&mut problems).map_err(|error| {
-            tracing::debug!(%error, "NVML is unavailable");
-            outage(error)
-        });
-        self.roster.update(survey);
-        for problem in problems.iter().filter(|problem| !self.problems.contains(problem)) {
-            tracing::warn!("{problem}");
-        }
-        self.problems = problems;
-
-        if self.session.is_some() {
-            self.retry_after = SURVEY_INTERVAL;
-        }
-        self.next_survey = Instant::now() + self.retry_after;
-        self.retry_after = (self.retry_after * 2).min(LONGEST_RETRY);
-    }
-
-    fn ask(&mut self, problems: &mut Vec<String>) -> Result<Survey, NvmlError> {
-        let session = self.session.take().map_or_else(nvml_wrapper::Nvml::init, Ok)?;
-        let survey = query::survey(&session, problems)?;
+    fn ask(&mut self) -> Result<Survey, NvmlError> {
+        let open =
+            || traced("nvmlInit_v2", nvml_wrapper::Nvml::init).map(Arc::new).map(Session::new);
+        let mut session = self.session.take().map_or_else(open, Ok)?;
+        let survey = session.survey()?;
         // Reopening finds a new driver or library, but can fail where an open session still
         // works. So a session is kept for as long as any card answers.
-        self.session = (!survey.gpus.is_empty()).then_some(session);
+        self.session = (!survey.cards.is_empty()).then_some(session);
         Ok(survey)
     }
 }
 
-impl Default for Nvml {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl GpuSource for Nvml {
-    fn read(&mut self) -> Readings {
-        if Instant::now() >= self.next_survey {
-            self.survey();
+    fn survey(&mut self) -> Result<Survey, Outage> {
+        if let Some((found, until)) = &self.lull
+            && Instant::now() < *until
+        {
+            return found.clone();
         }
-        let mut readings = self.roster.readings();
-        if let Some(session) = &self.session {
-            query::sample_duty(session, &mut readings);
+        let found = self.ask().map_err(convert::outage);
+        if self.session.is_some() {
+            (self.lull, self.retry_after) = (None, Duration::ZERO);
+        } else {
+            self.retry_after = (self.retry_after * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+            let repeatable = found.clone().map(|survey| Survey { xids: Vec::new(), ..survey });
+            self.lull = Some((repeatable, Instant::now() + self.retry_after));
         }
-        readings
+        found
     }
-}
 
-fn outage(error: NvmlError) -> Outage {
-    match error {
-        NvmlError::LibloadingError(_) | NvmlError::LibraryNotFound | NvmlError::DriverNotLoaded => {
-            Outage::NoDriver
-        }
-        NvmlError::LibRmVersionMismatch => Outage::VersionMismatch,
-        other => Outage::Other(other.to_string()),
+    fn duties(&mut self) -> BTreeMap<DeviceId, Load> {
+        self.session.as_ref().map(Session::duties).unwrap_or_default()
+    }
+
+    fn change(&mut self, card: &DeviceId, change: Change) -> Result<(), Refusal> {
+        let session = self.session.as_mut().ok_or(Refusal::Lost)?;
+        session.change(card, change).map_err(convert::refusal)
     }
 }

@@ -3,124 +3,237 @@
 //! Handles are looked up afresh and matched by UUID each time: they go stale, and get reused.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use berth_model::hardware::{DeviceId, Gpu, Mig, Partition};
-use berth_model::ids::ParseError;
-use berth_model::report::DeviceUse;
-use berth_model::units::Memory;
+use berth_model::hardware::{DeviceId, Link};
+use berth_model::units::Load;
+use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus};
+use nvml_wrapper::enums::device::{SampleValue, UsedGpuMemory};
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::{Device as Handle, Nvml};
 use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
+use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 
-use super::{convert, raw};
-use crate::Readings;
-use crate::roster::Survey;
+use super::check::Event;
+use super::trace::{tell, traced};
+use super::watch::Watch;
+use super::{convert, mig, raw};
+use crate::survey::{Card, Change, Compute, Device, Instance, MigState, Process, Refusal, Survey};
 
-#[derive(Debug, thiserror::Error)]
-enum Unreadable {
-    #[error(transparent)]
-    Driver(#[from] NvmlError),
-    #[error(transparent)]
-    Name(#[from] ParseError),
+type Result<T, E = NvmlError> = std::result::Result<T, E>;
+
+pub struct Session {
+    pub nvml: Arc<Nvml>,
+    boot: String,
+    watches: BTreeMap<DeviceId, Watch>,
+    /// As of the last survey, so that each is logged once.
+    unreadable: Vec<Refusal>,
 }
 
-/// Everything but duty cycles. Adds to `problems` a line for each device that it leaves out.
-pub fn survey(nvml: &Nvml, problems: &mut Vec<String>) -> Result<Survey, NvmlError> {
-    let mut survey = Survey::default();
-    for index in 0..nvml.device_count()? {
-        let mut reader = CardReader { usage: BTreeMap::new(), problems };
-        match reader.card(nvml, index) {
-            Ok(gpu) => {
-                survey.gpus.push(gpu);
-                survey.usage.extend(reader.usage);
-            }
-            Err(error) => {
-                survey.unreadable += 1;
-                problems.push(format!("GPU {index} cannot be read: {error}"));
-            }
-        }
-    }
-    Ok(survey)
-}
-
-/// Fills in the duty cycle of each working card that is not in MIG mode.
-pub fn sample_duty(nvml: &Nvml, readings: &mut Readings) {
-    for index in 0..nvml.device_count().unwrap_or(0) {
-        if let Ok(device) = nvml.device_by_index(index)
-            && let Ok(uuid) = uuid(&device)
-            && readings.gpus.iter().any(|gpu| gpu.uuid == uuid && gpu.mig.is_none())
-            && let Some(usage) = readings.usage.get_mut(&uuid)
-        {
-            usage.duty = device.utilization_rates().ok().and_then(|rates| convert::duty(rates.gpu));
-        }
-    }
-}
-
-/// Holds one card's findings apart, so that a card which fails halfway leaves no readings behind.
-struct CardReader<'a> {
-    usage: BTreeMap<DeviceId, DeviceUse>,
-    problems: &'a mut Vec<String>,
-}
-
-impl CardReader<'_> {
-    fn card(&mut self, nvml: &Nvml, index: u32) -> Result<Gpu, Unreadable> {
-        let card = nvml.device_by_index(index)?;
-        let uuid = uuid(&card)?;
-        let (kind, memory) = (card.name()?.parse()?, self.memory(&card, &uuid)?);
-        Ok(Gpu { mig: self.mig(&card)?, ..Gpu::new(uuid, kind, memory) })
+impl Session {
+    pub fn new(nvml: Arc<Nvml>) -> Self {
+        let boot = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+        Self { nvml, boot, watches: BTreeMap::new(), unreadable: Vec::new() }
     }
 
-    fn mig(&mut self, card: &Device) -> Result<Option<Mig>, NvmlError> {
-        match card.mig_mode() {
-            Ok(mode) if mode.current == NVML_DEVICE_MIG_ENABLE => {}
-            Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {
-                return Ok(None);
-            }
-            Err(error) => return Err(error),
-        }
-        // This is the most partitions that can exist, which is one for each compute slice. Unlike
-        // the profile table, it needs no privilege.
-        let compute_slices = card.mig_device_count()?;
-        let mut partitions = Vec::new();
-        for index in 0..compute_slices {
-            match self.partition(card, index) {
-                Ok(partition) => partitions.extend(partition),
-                // An empty index, a partition destroyed just now, or one hidden from this process.
-                Err(NvmlError::NotFound | NvmlError::InvalidArg | NvmlError::NoPermission) => {}
-                Err(error) => return Err(error),
+    pub fn survey(&mut self) -> Result<Survey> {
+        let nvml = self.nvml.clone();
+        let mut survey = Survey { boot: self.boot.clone(), ..Survey::default() };
+        let mut found = Vec::new();
+        for answer in cards(&nvml)? {
+            match answer {
+                Ok(card) => found.push(card),
+                Err(error) => survey.unreadable.push(convert::refusal(error)),
             }
         }
-        Ok(Some(Mig { compute_slices, partitions }))
+        for (uuid, handle) in &found {
+            tell(|| Event::Subject(Some(uuid.clone())));
+            let watch = self.watches.entry(uuid.clone()).or_default();
+            watch.listen(&nvml, handle);
+            for (peer, other) in found.iter().filter(|(peer, _)| peer != uuid) {
+                watch.links.entry(peer.clone()).or_insert_with(|| link(handle, other));
+            }
+            match card(&nvml, handle, watch) {
+                Ok(card) => survey.cards.push(card),
+                Err(refusal) => survey.unreadable.push(refusal),
+            }
+        }
+        for (uuid, watch) in &mut self.watches {
+            tell(|| Event::Subject(Some(uuid.clone())));
+            survey.xids.extend(watch.take_xids(uuid));
+        }
+        tell(|| Event::Subject(None));
+        if survey.unreadable != self.unreadable {
+            survey.unreadable.iter().for_each(|why| tracing::warn!("a GPU cannot be read: {why}"));
+            self.unreadable.clone_from(&survey.unreadable);
+        }
+        Ok(survey)
     }
 
-    fn partition(&mut self, card: &Device, index: u32) -> Result<Option<Partition>, NvmlError> {
-        let device = card.mig_device_by_index(index)?;
-        let (uuid, name) = (uuid(&device)?, device.name()?);
-        let Some(profile) = convert::profile(&name) else {
-            self.problems.push(format!("{uuid} ({name}) is left out: it is no whole partition"));
-            return Ok(None);
-        };
-        let start = optional(raw::partition_start(card, &device))?;
-        let memory = self.memory(&device, &uuid)?;
-        Ok(Some(Partition { uuid, profile, start, memory, managed: false, fault: None }))
+    pub fn duties(&self) -> BTreeMap<DeviceId, Load> {
+        let cards: Vec<_> = cards(&self.nvml).into_iter().flatten().flatten().collect();
+        let duties = cards.into_iter().filter_map(|(uuid, card)| {
+            tell(|| Event::Subject(Some(uuid.clone())));
+            let rates = traced("nvmlDeviceGetUtilizationRates", || card.utilization_rates());
+            Some((uuid, convert::duty(rates.ok()?.gpu)?))
+        });
+        duties.collect()
     }
 
-    /// Notes the memory in use, and returns the capacity.
-    fn memory(&mut self, device: &Device, uuid: &DeviceId) -> Result<Option<Memory>, NvmlError> {
-        let (capacity, used) = optional(device.memory_info())?
-            .map(|info| convert::capacity_and_use(info.total, info.reserved, info.used))
-            .unwrap_or_default();
-        self.usage.insert(uuid.clone(), DeviceUse { duty: None, memory: used });
-        Ok(capacity)
+    pub fn change(&mut self, uuid: &DeviceId, change: Change) -> Result<()> {
+        if matches!(change, Change::SetMode(_)) {
+            // On an A100 that resets the card, which whatever is held open on it would block.
+            self.watches.remove(uuid);
+        }
+        mig::change(&card_named(&self.nvml, uuid)?, change)
     }
 }
 
-fn uuid(device: &Device) -> Result<DeviceId, NvmlError> {
-    Ok(DeviceId(device.uuid()?.into()))
+fn cards(nvml: &Nvml) -> Result<impl Iterator<Item = Result<(DeviceId, Handle<'_>)>>> {
+    let count = traced("nvmlDeviceGetCount_v2", || nvml.device_count())?;
+    Ok((0..count).map(|index| {
+        let card = traced("nvmlDeviceGetHandleByIndex_v2", || nvml.device_by_index(index))?;
+        Ok((uuid(&card)?, card))
+    }))
+}
+
+pub fn card_named<'a>(nvml: &'a Nvml, wanted: &DeviceId) -> Result<Handle<'a>> {
+    let found = cards(nvml)?.flatten().find(|(uuid, _)| uuid == wanted);
+    Ok(found.ok_or(NvmlError::GpuLost)?.1)
+}
+
+fn card(nvml: &Arc<Nvml>, handle: &Handle, watch: &mut Watch) -> Result<Card, Refusal> {
+    let name = name(handle).map_err(convert::refusal)?;
+    let kind = name.parse().map_err(|error| Refusal::Other(format!("{error}")))?;
+    let mut read = || {
+        let mig = mig_state(nvml, handle, watch)?;
+        let mut device = device(handle)?;
+        if !mig.as_ref().is_some_and(|mig| mig.on) {
+            device.processes = processes(handle)?;
+            watch.fill_process_duties(handle, &mut device.processes);
+        }
+        Ok((device, mig))
+    };
+    let (device, mig) = read().map_err(convert::refusal)?;
+    let links = watch.links.iter().filter_map(|(peer, link)| Some((peer.clone(), (*link)?)));
+    Ok(Card {
+        device,
+        kind,
+        mig,
+        links: links.collect(),
+        fabric_ready: raw::fabric(handle).ok().and_then(convert::fabric_ready),
+        needs_reset: recovery_action(handle).map(convert::needs_reset),
+        is_numa_node: traced("nvmlDeviceGetNumaNodeId", || handle.numa_node_id()).is_ok(),
+    })
+}
+
+fn mig_state(nvml: &Arc<Nvml>, card: &Handle, watch: &mut Watch) -> Result<Option<MigState>> {
+    let mode = match traced("nvmlDeviceGetMigMode", || card.mig_mode()) {
+        Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => return Ok(None),
+        answer => answer?,
+    };
+    let [on, pending] = [mode.current, mode.pending].map(|mode| mode == NVML_DEVICE_MIG_ENABLE);
+    let layout = watch.profiles(card, on).and_then(|profiles| {
+        let instances = if on { mig::instances(card, &profiles)? } else { Vec::new() };
+        Ok((profiles, instances))
+    });
+    let privileged = !matches!(layout, Err(NvmlError::NoPermission));
+    // With the mode on, a list that is wrongly empty would disown berth's slices.
+    let (profiles, mut instances) =
+        if on && privileged { layout? } else { optional(layout)?.unwrap_or_default() };
+    // This is the most partitions that can exist, which is one for each compute slice. Unlike the
+    // profile table, it needs no privilege.
+    let most = || traced("nvmlDeviceGetMaxMigDeviceCount", || card.mig_device_count());
+    let compute_slices = if on { most()? } else { 0 };
+    for index in 0..compute_slices {
+        match add_partition(card, index, &mut instances) {
+            // An empty index, a partition destroyed just now, or one hidden from this process.
+            Err(NvmlError::NotFound | NvmlError::InvalidArg | NvmlError::NoPermission) => {}
+            answer => answer?,
+        }
+    }
+    instances.sort_by_key(|instance| instance.id);
+    watch.fill_partition_duties(nvml, card, &mut instances);
+    Ok(Some(MigState { on, pending, compute_slices, privileged, profiles, instances }))
+}
+
+fn add_partition(card: &Handle, index: u32, instances: &mut Vec<Instance>) -> Result<()> {
+    let handle = traced("nvmlDeviceGetMigDeviceHandleByIndex", || card.mig_device_by_index(index))?;
+    let (id, profile) = (raw::instance_id(&handle)?, convert::profile(&name(&handle)?));
+    let compute = match profile {
+        Some(_) => Compute::Whole(Device { processes: processes(&handle)?, ..device(&handle)? }),
+        None => Compute::Split,
+    };
+    match instances.iter_mut().find(|instance| instance.id == id) {
+        Some(instance) => instance.compute = compute,
+        None => instances.push(Instance { id, profile, place: None, compute }),
+    }
+    Ok(())
+}
+
+/// Without its processes.
+fn device(handle: &Handle) -> Result<Device> {
+    let (capacity, used) = optional(traced("nvmlDeviceGetMemoryInfo_v2", || handle.memory_info()))?
+        .map(|info| convert::capacity_and_use(info.total, info.reserved, info.used))
+        .unwrap_or_default();
+    Ok(Device { uuid: uuid(handle)?, capacity, used, duty: None, processes: Vec::new() })
+}
+
+fn processes(device: &Handle) -> Result<Vec<Process>> {
+    let compute =
+        traced("nvmlDeviceGetComputeRunningProcesses_v3", || device.running_compute_processes());
+    let graphics =
+        traced("nvmlDeviceGetGraphicsRunningProcesses_v3", || device.running_graphics_processes());
+    // A process that does both is in both lists, with the same memory.
+    let mut by_pid = BTreeMap::new();
+    for (listed, graphics) in [(compute, false), (graphics, true)] {
+        for ProcessInfo { pid, used_gpu_memory, .. } in optional(listed)?.into_iter().flatten() {
+            let memory = match used_gpu_memory {
+                UsedGpuMemory::Used(bytes) => convert::memory(bytes),
+                UsedGpuMemory::Unavailable => None,
+            };
+            by_pid.insert(pid, Process { pid, memory, duty: None, graphics });
+        }
+    }
+    Ok(by_pid.into_values().collect())
+}
+
+/// By P2P status, because behind an NVSwitch no link leads straight to the other card.
+fn link(card: &Handle, other: &Handle) -> Option<Link> {
+    let nvlink = || card.p2p_status(other, P2pCapabilitiesIndex::NvLink);
+    if matches!(traced("nvmlDeviceGetP2PStatus", nvlink), Ok(P2pStatus::Ok)) {
+        return Some(Link::NvLink);
+    }
+    // The wrapper takes this one by value.
+    let other = card_named(other.nvml(), &uuid(other).ok()?).ok()?;
+    let ancestor = || card.topology_common_ancestor(other);
+    traced("nvmlDeviceGetTopologyCommonAncestor", ancestor).ok().map(convert::link)
+}
+
+fn recovery_action(card: &Handle) -> Option<u32> {
+    let ask = || {
+        let fields = card.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)])?;
+        fields.into_iter().next().ok_or(NvmlError::NotSupported)??.value
+    };
+    match traced("nvmlDeviceGetFieldValues", ask).ok()? {
+        SampleValue::U32(action) => Some(action),
+        SampleValue::U64(action) => action.try_into().ok(),
+        _ => None,
+    }
+}
+
+fn uuid(device: &Handle) -> Result<DeviceId> {
+    Ok(DeviceId(traced("nvmlDeviceGetUUID", || device.uuid())?.into()))
+}
+
+fn name(device: &Handle) -> Result<String> {
+    traced("nvmlDeviceGetName", || device.name())
 }
 
 /// A reading that a working card may refuse: by its model, its mode or the caller's privilege.
-fn optional<T>(answer: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+fn optional<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(broken @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => Err(broken),
         answer => Ok(answer.ok()),

@@ -1,32 +1,83 @@
-//! One simulated card, and the rules for partitioning it.
+//! One simulated card, and what runs on it.
 
-use std::ops::Range;
-
-use berth_model::hardware::{DeviceId, GpuType, MigProfile};
+use berth_model::hardware::{DeviceId, GpuType};
 use berth_model::units::{Load, Memory};
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{CardType, UnknownType};
+use super::catalogue::{Build, CardType, Profile, UnknownType};
+use super::partitions::Instance;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     pub uuid: DeviceId,
     pub kind: GpuType,
     pub nvml_name: String,
+    pub build: Build,
     /// None for a chip that shares the host's memory.
     pub memory: Option<DeviceMemory>,
-    /// Above 100%, it stands for a driver that answers nonsense.
-    pub load: Load,
+    pub work: Work,
     pub health: Health,
+    /// None for a card that is on no fabric.
+    pub fabric_ready: Option<bool>,
+    pub needs_reset: bool,
+    pub is_numa_node: bool,
+    /// Every XID that it has raised, with the instance concerned.
+    pub xids: Vec<(u64, Option<u32>)>,
+    pub profiles: Vec<Profile>,
     /// Present while MIG mode is on.
     pub partitions: Option<Vec<Instance>>,
+    /// The mode that the next reset brings.
+    pub mig_pending: bool,
+    /// Something such as a monitoring agent has it open, which blocks a reset.
+    pub has_other_client: bool,
+    /// Counts the compute instances made, where each is to get a new UUID. Drivers differ in that.
+    pub uuid_serial: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceMemory {
     pub total: Memory,
     pub reserved: Memory,
-    pub used: Memory,
+}
+
+/// What goes on in a card or a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Work {
+    /// Besides the processes'. Above 100%, it stands for a driver that answers nonsense.
+    pub load: Load,
+    /// In use by no process.
+    pub leaked: Memory,
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub memory: Memory,
+    pub load: Load,
+    pub graphics: bool,
+}
+
+impl Process {
+    pub fn new(pid: u32, memory: Memory, load: Load) -> Self {
+        Self { pid, memory, load, graphics: false }
+    }
+}
+
+impl Work {
+    pub fn used(&self) -> Memory {
+        Memory(self.leaked.0 + self.processes.iter().map(|it| it.memory.0).sum::<u64>())
+    }
+
+    pub fn duty_percent(&self) -> u32 {
+        let of_processes = Load(self.processes.iter().map(|it| it.load.0).sum());
+        whole_percent(self.load.max(of_processes.min(Load::percent(100))))
+    }
+}
+
+/// As NVML gives it.
+pub fn whole_percent(load: Load) -> u32 {
+    load.as_percent().round() as u32
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,131 +87,62 @@ pub enum Health {
     Lost,
     /// No longer counted, so the cards after it move up.
     Vanished,
-}
-
-/// A MIG partition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Instance {
-    pub uuid: DeviceId,
-    pub profile: MigProfile,
-    pub profile_id: u32,
-    pub memory_slices: Range<u32>,
-    pub memory: DeviceMemory,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PartitionError {
-    #[error("MIG mode is off")]
-    MigOff,
-    #[error("this card has no profile {0}")]
-    NoSuchProfile(MigProfile),
-    #[error("this profile can start only at one of {0:?}")]
-    IllegalStart(&'static [u32]),
-    #[error("{0} is in the way")]
-    Overlaps(DeviceId),
-    #[error("a card holds at most {0} of this profile")]
-    TooMany(usize),
+    /// Sound, but the caller may no longer open its device file.
+    Forbidden,
 }
 
 impl Card {
     pub fn new(host: &str, index: u32, kind: &GpuType) -> Result<Self, UnknownType> {
-        let &CardType { nvml_name, total, reserved, .. } = CardType::find(kind)?;
+        let model @ &CardType { nvml_name, total, reserved, build, .. } = CardType::find(kind)?;
         Ok(Self {
             uuid: DeviceId(format!("GPU-sim-{host}-{index}").into()),
             kind: kind.clone(),
             nvml_name: nvml_name.into(),
-            memory: Some(DeviceMemory { total, reserved, used: Memory(0) }),
-            load: Load(0),
+            build,
+            memory: Some(DeviceMemory { total, reserved }),
+            work: Work::default(),
             health: Health::Working,
+            fabric_ready: None,
+            needs_reset: false,
+            is_numa_node: false,
+            xids: Vec::new(),
+            profiles: model.profiles(),
             partitions: None,
+            mig_pending: false,
+            has_other_client: false,
+            uuid_serial: None,
         })
     }
 
     pub fn has_mig(&self) -> bool {
-        CardType::find(&self.kind).is_ok_and(|card| card.profiles().next().is_some())
+        !self.profiles.is_empty()
     }
 
-    /// In whole percent, as NVML gives it. There is none in MIG mode.
+    pub fn instances(&self) -> &[Instance] {
+        self.partitions.as_deref().unwrap_or_default()
+    }
+
+    /// There is none in MIG mode.
     pub fn duty_percent(&self) -> Option<u32> {
-        self.partitions.is_none().then(|| self.load.as_percent().round() as u32)
+        self.partitions.is_none().then(|| self.work.duty_percent())
     }
 
-    pub fn add_partition(&mut self, name: &MigProfile, start: u32) -> Result<(), PartitionError> {
-        let partitions = self.partitions.as_mut().ok_or(PartitionError::MigOff)?;
-        let profile = CardType::find(&self.kind)
-            .ok()
-            .and_then(|card| card.profiles().find(|profile| profile.name == *name))
-            .ok_or_else(|| PartitionError::NoSuchProfile(name.clone()))?;
-        let shape = profile.shape;
-        if !shape.starts.contains(&start) {
-            return Err(PartitionError::IllegalStart(shape.starts));
-        }
-        let end = start + shape.memory_slices;
-        let overlaps = |taken: &Range<u32>| taken.start < end && start < taken.end;
-        if let Some(other) = partitions.iter().find(|other| overlaps(&other.memory_slices)) {
-            return Err(PartitionError::Overlaps(other.uuid.clone()));
-        }
-        if partitions.iter().filter(|other| other.profile == *name).count() >= shape.most_per_card {
-            return Err(PartitionError::TooMany(shape.most_per_card));
-        }
-        let card = self.uuid.0.trim_start_matches("GPU-");
-        partitions.push(Instance {
-            uuid: DeviceId(format!("MIG-{card}-s{start}p{}", shape.id).into()),
-            profile: profile.name,
-            profile_id: shape.id,
-            memory_slices: start..end,
-            memory: DeviceMemory { total: profile.memory, reserved: Memory(0), used: Memory(0) },
-        });
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-    use crate::sim::Machine;
-
-    fn a100_with(partitions: &[(&str, u32)]) -> Card {
-        Machine::of("a100-40gb", 1).with_partitions(0, partitions).cards.remove(0)
+    pub fn used(&self) -> Memory {
+        let of_partitions: u64 = self.instances().iter().map(|it| it.work.used().0).sum();
+        Memory(self.work.used().0 + of_partitions)
     }
 
-    #[test]
-    fn illegal_partitions_are_refused() {
-        let mut card = a100_with(&[("1g.5gb+me", 5)]);
-        let taken = DeviceId("MIG-sim-test-0-s5p20".into());
-        let mut add = |name: &str, start| card.add_partition(&name.parse().unwrap(), start);
-        assert_eq!(add("3g.20gb", 4), Err(PartitionError::Overlaps(taken)));
-        assert_eq!(add("3g.20gb", 1), Err(PartitionError::IllegalStart(&[0, 4])));
-        assert_eq!(add("1g.5gb+me", 0), Err(PartitionError::TooMany(1)));
-        assert!(matches!(add("3g.40gb", 0), Err(PartitionError::NoSuchProfile(_))));
-        assert_eq!(add("3g.20gb", 0), Ok(()));
+    /// The card's own, and each partition's that has a UUID.
+    pub fn works(&mut self) -> impl Iterator<Item = (&DeviceId, &mut Work)> {
+        let partitions = self.partitions.iter_mut().flatten();
+        let partitions =
+            partitions.filter_map(|it| Some((&it.compute.as_ref()?.uuid, &mut it.work)));
+        partitions.chain([(&self.uuid, &mut self.work)])
     }
 
-    /// The number of full layouts that follows from NVIDIA's MIG guide.
-    #[test]
-    fn an_a100_can_be_filled_in_nineteen_ways() {
-        fn fill(card: &Card, full: &mut BTreeSet<BTreeSet<DeviceId>>) {
-            let mut is_full = true;
-            for name in ["1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb"] {
-                for start in 0..8 {
-                    let mut next = card.clone();
-                    if next.add_partition(&name.parse().unwrap(), start).is_ok() {
-                        is_full = false;
-                        // Left to right only, or each layout is reached in thousands of orders.
-                        if card.partitions.iter().flatten().all(|p| p.memory_slices.start < start) {
-                            fill(&next, full);
-                        }
-                    }
-                }
-            }
-            if is_full {
-                full.insert(card.partitions.iter().flatten().map(|p| p.uuid.clone()).collect());
-            }
-        }
-        let mut full = BTreeSet::new();
-        fill(&a100_with(&[]), &mut full);
-        assert_eq!(full.len(), 19);
+    /// Ends all that runs on it, and its partitions.
+    pub fn reset(&mut self) {
+        (self.work, self.needs_reset) = (Work::default(), false);
+        self.partitions = self.mig_pending.then(Vec::new);
     }
 }

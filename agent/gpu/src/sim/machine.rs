@@ -1,20 +1,20 @@
-//! A simulated host's driver and cards, and what that driver would answer.
+//! A simulated host's driver and cards.
 
-use berth_model::hardware::{DeviceId, Gpu, GpuType, Mig, Partition};
-use berth_model::report::DeviceUse;
+use berth_model::hardware::{DeviceId, GpuType, Link};
 use berth_model::units::Load;
 use serde::{Deserialize, Serialize};
 
-use super::card::{Card, DeviceMemory, Health};
-use super::catalogue::{COMPUTE_SLICES, UnknownType};
-use crate::nvml::convert;
-use crate::roster::{Outage, Survey};
+use super::card::{Card, DeviceMemory, Health, Work};
+use super::catalogue::UnknownType;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Machine {
     pub driver: Driver,
-    /// Whether the caller may see where partitions start, and the memory of a card in MIG mode.
+    /// Whether the caller may place and change partitions, and see a partitioned card's memory.
     pub privileged: bool,
+    /// Profiles cannot be read while MIG mode is off, as nvml.h says.
+    pub profiles_need_mig: bool,
+    pub boots: u32,
     pub cards: Vec<Card>,
 }
 
@@ -34,6 +34,8 @@ impl Machine {
         Ok(Self {
             driver: Driver::Working,
             privileged: true,
+            profiles_need_mig: true,
+            boots: 0,
             cards: cards.collect::<Result<_, _>>()?,
         })
     }
@@ -43,46 +45,37 @@ impl Machine {
         card.memory.filter(|_| self.privileged || card.partitions.is_none())
     }
 
-    pub(crate) fn survey(&self) -> Result<Survey, Outage> {
-        match self.driver {
-            Driver::NotLoaded => return Err(Outage::NoDriver),
-            Driver::VersionMismatch => return Err(Outage::VersionMismatch),
-            Driver::Working | Driver::Hung => {}
-        }
-        let mut survey = Survey::default();
-        for card in &self.cards {
-            match card.health {
-                Health::Working => self.describe(card, &mut survey),
-                Health::Lost => survey.unreadable += 1,
-                Health::Vanished => {}
-            }
-        }
-        Ok(survey)
+    pub fn shows_profiles(&self, card: &Card) -> bool {
+        card.has_mig() && (card.partitions.is_some() || !self.profiles_need_mig)
     }
 
-    fn describe(&self, card: &Card, survey: &mut Survey) {
-        let mut note_use = |uuid: &DeviceId, memory: Option<DeviceMemory>, duty| {
-            let (capacity, used) = memory
-                .map(|it| convert::capacity_and_use(it.total.0, it.reserved.0, it.used.0))
-                .unwrap_or_default();
-            survey.usage.insert(uuid.clone(), DeviceUse { duty, memory: used });
-            capacity
-        };
-        let duty = card.duty_percent().and_then(convert::duty);
-        let memory = note_use(&card.uuid, self.visible_memory(card), duty);
-        let mig = card.partitions.as_ref().map(|instances| {
-            let partitions = instances.iter().map(|instance| Partition {
-                managed: false,
-                fault: None,
-                uuid: instance.uuid.clone(),
-                profile: instance.profile.clone(),
-                start: self.privileged.then_some(instance.memory_slices.start),
-                memory: note_use(&instance.uuid, Some(instance.memory), None),
-            });
-            Mig { compute_slices: COMPUTE_SLICES, partitions: partitions.collect() }
-        });
-        let (uuid, kind) = (card.uuid.clone(), card.kind.clone());
-        survey.gpus.push(Gpu { mig, ..Gpu::new(uuid, kind, memory) });
+    /// Between the cards at two positions. Eight share a board's NVLink.
+    pub fn link(&self, one: usize, other: usize) -> Link {
+        let has_nvlink = [one, other].iter().all(|at| self.cards[*at].build.nvlink);
+        if has_nvlink && one / 8 == other / 8 { Link::NvLink } else { Self::pcie_link(one, other) }
+    }
+
+    /// Two cards share a switch, and four a NUMA node.
+    pub fn pcie_link(one: usize, other: usize) -> Link {
+        match one ^ other {
+            0..2 => Link::OneSwitch,
+            2..4 => Link::NumaNode,
+            _ => Link::System,
+        }
+    }
+
+    /// Of a card or a partition.
+    pub fn work_of(&mut self, device: &DeviceId) -> Option<&mut Work> {
+        let mut works = self.cards.iter_mut().flat_map(Card::works);
+        works.find(|(uuid, _)| *uuid == device).map(|(_, work)| work)
+    }
+
+    pub fn reboot(&mut self) {
+        self.boots += 1;
+        for card in &mut self.cards {
+            card.mig_pending &= !card.build.since_hopper;
+            card.reset();
+        }
     }
 }
 
@@ -106,7 +99,7 @@ impl Machine {
     }
 
     pub fn with_load(mut self, card: usize, load: Load) -> Self {
-        self.cards[card].load = load;
+        self.cards[card].work.load = load;
         self
     }
 
@@ -119,7 +112,7 @@ impl Machine {
     pub fn with_partitions(mut self, card: usize, layout: &[(&str, u32)]) -> Self {
         let card = &mut self.cards[card];
         assert!(card.has_mig(), "{} has no MIG", card.kind);
-        card.partitions = Some(Vec::new());
+        (card.partitions, card.mig_pending) = (Some(Vec::new()), true);
         for (profile, start) in layout {
             let profile = profile.parse().expect("a MIG profile");
             card.add_partition(&profile, *start).expect("a legal layout");

@@ -1,4 +1,4 @@
-use berth_gpu::GpuSource;
+use berth_gpu::Steward;
 use berth_gpu::sim::{Health, Machine, SimulatedGpus};
 
 use super::*;
@@ -21,10 +21,11 @@ fn having_no_gpu_is_a_failure_only_where_there_are_cards() {
 
 #[test]
 fn a_lost_card_is_named() {
-    let mut gpus = SimulatedGpus::from(Machine::of("t4", 2));
-    assert_eq!(driver(&gpus.read(), 2), Passed("NVML reads 2 GPUs".into()));
+    let gpus = SimulatedGpus::from(Machine::of("t4", 2));
+    let mut steward = Steward::observing(gpus.clone());
+    assert_eq!(driver(&steward.read(), 2), Passed("NVML reads 2 GPUs".into()));
     gpus.set(Machine::of("t4", 2).with_health(1, Health::Lost));
-    let readings = gpus.read();
+    let readings = steward.read();
     assert_fails(driver(&readings, 2), &readings.gpus[1].uuid.to_string(), "dmesg");
 }
 

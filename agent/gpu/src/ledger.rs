@@ -1,0 +1,119 @@
+//! What the agent must remember about its cards, because no driver will tell it again.
+
+use std::collections::BTreeMap;
+
+use berth_model::hardware::{DeviceId, Slice};
+use serde::{Deserialize, Serialize};
+
+use crate::quarantine::Quarantine;
+use crate::survey::{Change, Compute, Instance, MigState, Place, Profile};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    boot: String,
+    pub(crate) cards: BTreeMap<DeviceId, Entry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    /// As last read, since a driver need not give them while MIG mode is off.
+    pub profiles: Vec<Profile>,
+    /// berth was the last to set the mode, and no operator has made a partition since.
+    pub owns_mode: bool,
+    /// The last change of mode took a reset, so the next is not made just to tidy up.
+    pub switch_needs_reset: bool,
+    pub slices: BTreeMap<Place, Made>,
+    pub quarantine: Option<Quarantine>,
+    /// The operator's last order to clear it.
+    pub cleared: u64,
+}
+
+/// Both are unknown between recording the intent and reading the result back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Made {
+    id: Option<u32>,
+    uuid: Option<DeviceId>,
+}
+
+impl Made {
+    fn could_be(&self, instance: &Instance) -> bool {
+        let same_compute = match &instance.compute {
+            Compute::Missing => true,
+            Compute::Whole(device) => self.uuid.as_ref().is_none_or(|uuid| *uuid == device.uuid),
+            Compute::Split => false,
+        };
+        same_compute && self.id.is_none_or(|id| id == instance.id)
+    }
+}
+
+impl Ledger {
+    /// No partition outlasts a reboot, so one that is there now is another's, however alike.
+    pub(crate) fn enter_boot(&mut self, boot: &str) {
+        if self.boot != boot {
+            for entry in self.cards.values_mut() {
+                entry.slices.clear();
+                entry.quarantine.take_if(|quarantine| quarantine.ends_at_reboot());
+            }
+        }
+        self.boot = boot.into();
+    }
+
+    pub(crate) fn entry(&mut self, card: &DeviceId) -> &mut Entry {
+        self.cards.entry(card.clone()).or_default()
+    }
+}
+
+impl Entry {
+    pub fn place_of(&self, slice: &Slice) -> Option<Place> {
+        let Profile { id, shape } =
+            self.profiles.iter().find(|profile| profile.shape.profile == slice.profile)?;
+        let is_legal = shape.size == slice.size && shape.starts.contains(&slice.start);
+        is_legal.then_some(Place { profile_id: *id, start: slice.start, size: slice.size })
+    }
+
+    pub fn owns(&self, instance: &Instance) -> bool {
+        instance.place.is_some_and(|place| self.slices.contains_key(&place))
+    }
+
+    /// Brings the entry into line with the card. Returns the places whose device has gone.
+    pub fn read_back(&mut self, mig: &MigState) -> Vec<Place> {
+        let mut gone = Vec::new();
+        if !mig.privileged {
+            return gone;
+        }
+        if !mig.profiles.is_empty() {
+            self.profiles.clone_from(&mig.profiles);
+        }
+        self.slices.retain(|place, made| {
+            let mut instances = mig.instances.iter();
+            let found = instances.find(|it| it.place == Some(*place) && made.could_be(it));
+            let uuid = found.and_then(Instance::device).map(|device| device.uuid.clone());
+            gone.extend((made.uuid.is_some() && uuid.is_none()).then_some(*place));
+            *made = Made { id: found.map(|instance| instance.id), uuid };
+            found.is_some()
+        });
+        self.owns_mode &= (mig.on || mig.pending) && mig.instances.iter().all(|it| self.owns(it));
+        self.switch_needs_reset |= self.owns_mode && mig.on != mig.pending;
+        gone
+    }
+
+    /// To be on disk before the driver is asked.
+    pub fn intend(&mut self, change: Change) {
+        match change {
+            Change::SetMode(_) => self.owns_mode = true,
+            Change::Create(place) => drop(self.slices.insert(place, Made::default())),
+            Change::AddCompute(_) | Change::Destroy(_) => {}
+        }
+    }
+
+    pub fn conclude(&mut self, change: Change, succeeded: bool) {
+        match (change, succeeded) {
+            (Change::SetMode(_), true) => self.switch_needs_reset = false,
+            // After a refusal, whatever is in that place is someone else's.
+            (Change::Create(place), false) | (Change::Destroy(place), true) => {
+                self.slices.remove(&place);
+            }
+            _ => {}
+        }
+    }
+}
