@@ -8,6 +8,7 @@ mod full_disk;
 #[path = "../cluster/tests/harness/mod.rs"]
 mod harness;
 mod isolation;
+mod nvidia_client;
 mod package;
 
 use crate::harness::{Cluster, Network, Sandbox};

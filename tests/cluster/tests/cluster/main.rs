@@ -5,6 +5,8 @@ mod certificates;
 mod deploying;
 mod failover;
 mod formats;
+mod gpu_health;
+mod gpu_slices;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod hosts;
