@@ -19,6 +19,7 @@ pub mod sim;
 mod slicing;
 mod steward;
 pub mod survey;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod xid;

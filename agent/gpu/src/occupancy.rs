@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use berth_model::hardware::DeviceId;
 use berth_model::ids::ReplicaId;
-use berth_model::report::DeviceUse;
-use berth_model::units::{Load, Memory};
+use berth_model::units::Memory;
 
 use crate::demand::Occupant;
 use crate::survey::{Card, Device, Process};
@@ -78,16 +77,6 @@ impl<'a> Census<'a> {
         }
         let is_vacant = self.occupants.is_empty() && !card.is_numa_node;
         (is_vacant && self.device.used?.0 > theirs + slack).then_some(Hold::Leak)
-    }
-}
-
-/// The sum over one replica's processes, of each reading that all of them have.
-pub fn total_use(processes: &[Process]) -> DeviceUse {
-    let duty = processes.iter().map(|it| Some(it.duty?.0)).sum::<Option<u32>>();
-    let memory = processes.iter().map(|it| Some(it.memory?.0)).sum::<Option<u64>>();
-    DeviceUse {
-        duty: duty.map(|sum| Load(sum).min(Load::percent(100))),
-        memory: memory.map(Memory),
     }
 }
 

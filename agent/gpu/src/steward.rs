@@ -6,19 +6,18 @@ use std::time::Instant;
 
 use berth_model::hardware::{Claim, DeviceId, Gpu, Part};
 use berth_model::ids::ReplicaId;
-use berth_model::limits::MAX_STRANGERS_PER_HOST;
-use berth_model::report::{DeviceUse, Stranger};
 
 use crate::demand::{Demand, Remedy, Stage};
 use crate::ledger::Ledger;
-use crate::occupancy::{Census, Holds, total_use};
+use crate::occupancy::Holds;
 use crate::quarantine::Cause;
 use crate::roster::Roster;
 use crate::setbacks::Setbacks;
 use crate::slicing::Situation;
-use crate::survey::{Card, Change, Device, Instance, Outage, Process, Refusal, Survey, Xid};
+use crate::survey::{Card, Change, Outage, Refusal, Survey, Xid};
+use crate::tally::Tally;
 use crate::xid::{self, Class, XidRule};
-use crate::{GpuSource, Readings, offer, processes};
+use crate::{GpuSource, Readings, offer};
 
 /// What the host's operator has decided.
 #[derive(Clone, Debug, Default)]
@@ -40,16 +39,6 @@ pub struct Steward {
     setbacks: BTreeMap<DeviceId, Setbacks>,
     readings: Readings,
     remedies: Vec<(ReplicaId, Remedy)>,
-}
-
-/// What one survey has shown so far.
-#[derive(Default)]
-struct Tally {
-    usage: BTreeMap<DeviceId, DeviceUse>,
-    processes: BTreeMap<ReplicaId, Vec<Process>>,
-    strangers: Vec<Stranger>,
-    /// Devices that have a process which is no replica's.
-    visited: BTreeSet<DeviceId>,
 }
 
 impl Steward {
@@ -122,7 +111,7 @@ impl Steward {
             self.read_back(card, demand, now);
             let situation = self.situation(card, demand, now);
             let mut gpu = offer::describe(card, situation.as_ref(), self.rules.manage_mig);
-            self.inspect(card, &mut gpu, demand, now, &mut tally);
+            tally.inspect(card, &mut gpu, demand, &mut self.holds, now);
             self.roster.update(gpu);
         }
         self.holds.retain(|device| tally.usage.contains_key(device));
@@ -132,12 +121,10 @@ impl Steward {
             tracing::error!("{error}");
         }
 
-        tally.strangers.truncate(MAX_STRANGERS_PER_HOST);
-        let replicas = tally.processes.into_iter().map(|(id, own)| (id, total_use(&own)));
         self.publish(Readings {
             gpus: self.roster.gpus(&self.ledger),
+            replicas: tally.replicas(),
             usage: tally.usage,
-            replicas: replicas.collect(),
             strangers: tally.strangers,
             driver_fault,
         });
@@ -239,44 +226,6 @@ impl Steward {
         }
         // What an earlier agent made and this one may not destroy passes to the operator.
         entry.slices.retain(|place, _| self.rules.manage_mig || claimed.contains(place));
-    }
-
-    /// Counts the use of a card and its partitions, and faults those that something else holds.
-    fn inspect(
-        &mut self,
-        card: &Card,
-        gpu: &mut Gpu,
-        demand: &Demand,
-        now: Instant,
-        tally: &mut Tally,
-    ) {
-        let instances = card.mig.iter().flat_map(|mig| &mig.instances);
-        for device in instances.filter_map(Instance::device).chain([&card.device]) {
-            let Device { uuid, duty, used, .. } = device;
-            tally.usage.insert(uuid.clone(), DeviceUse { duty: *duty, memory: *used });
-            if *uuid == gpu.uuid && gpu.mig.is_some() {
-                continue;
-            }
-            let occupants = demand.occupants(gpu, uuid);
-            let census = Census::take(device, &occupants, processes::lineage);
-            for (owner, process) in &census.owned {
-                tally.processes.entry((*owner).clone()).or_default().push(*process);
-            }
-            tally.visited.extend((!census.unowned.is_empty()).then(|| uuid.clone()));
-            let Some(hold) = self.holds.observe(card, &census, now) else { continue };
-            tally.strangers.extend(census.unowned.iter().map(
-                |&Process { pid, memory, .. }| Stranger {
-                    device: uuid.clone(),
-                    pid,
-                    name: processes::name(pid),
-                    memory,
-                },
-            ));
-            let mut partitions = gpu.mig.iter_mut().flat_map(|mig| &mut mig.partitions);
-            let partition = partitions.find(|part| part.uuid == *uuid);
-            let fault = partition.map_or(&mut gpu.fault, |part| &mut part.fault);
-            fault.get_or_insert_with(|| hold.fault().into());
-        }
     }
 
     fn answer_xid(&mut self, xid: &Xid, survey: &Survey, demand: &Demand, tally: &Tally) {

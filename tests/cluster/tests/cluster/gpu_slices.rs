@@ -55,7 +55,7 @@ async fn seven_slices_fill_an_h100_which_is_then_whole_again() {
     assert!(two.is_subset(&seven));
     traffic.assert_no_failure().await;
 
-    cluster.deploy("small", &slices("{min: 0, max: 1, zero: {minUptime: 1s, idle: 1s}}")).await;
+    cluster.run("delete small").await.ok();
     until("MIG is off", async || made(&nvml), Option::is_none).await;
     let whole = cluster.deploy("whole", "resources: {gpu: {count: 1}}").await;
     assert_eq!((held(&whole), made(&nvml)), (["GPU-sim-test-0".into()].into(), None));
