@@ -95,7 +95,7 @@ impl<'a> Keeper<'a> {
         loop {
             let started = Instant::now();
             let (condition, message) = match self.start().await {
-                Ok(()) => self.watch().await,
+                Ok(()) => self.watch(started).await,
                 // It is nothing that a change of spec would mend.
                 Err(error) if error.is::<berth_engine::Unreachable>() => {
                     (Condition::BackingOff, format!("{error:#}"))
@@ -160,7 +160,7 @@ impl<'a> Keeper<'a> {
     }
 
     /// Returns when this run of the server is over.
-    async fn watch(&mut self) -> (Condition, String) {
+    async fn watch(&mut self, started: Instant) -> (Condition, String) {
         let server = self.server.as_ref().expect("just started");
         let Heard { steering, restarts, .. } = &mut self.heard;
         let watcher = Watcher {
@@ -172,7 +172,7 @@ impl<'a> Keeper<'a> {
         };
         tokio::select! {
             exit = server.exit() => (Condition::BackingOff, format!("the server {exit}")),
-            verdict = watcher.run() => verdict,
+            verdict = watcher.run(started) => verdict,
                 Ok(()) = restarts.changed() => {
                     (Condition::BackingOff, format!("the server was restarted: {}", *restarts.borrow()))
             }

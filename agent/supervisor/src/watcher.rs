@@ -37,8 +37,8 @@ pub struct Watcher<'a> {
 
 impl Watcher<'_> {
     /// Returns only if the server must not go on running, with the reason.
-    pub async fn run(&self) -> (Condition, String) {
-        let (probes, began) = (&self.launch.template.model.probes, Instant::now());
+    pub async fn run(&self, began: Instant) -> (Condition, String) {
+        let probes = &self.launch.template.model.probes;
         let starting = async {
             if let Some(start) = &probes.start {
                 self.until_passing(start).await;

@@ -45,7 +45,6 @@ pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
     };
     let (running, mut serving, core) = Running::start(&dir, ports, config).await?;
     let mut signals = StopSignals::catch()?;
-    super::systemd::announce_ready();
     let stop = async {
         signals.next().await;
         running.scheduler.hand_over().await;
@@ -122,10 +121,22 @@ impl Running {
         Ok(others)
     }
 
+    /// Tells systemd that the service is ready, once the CLI can find it.
     async fn keep_client_config(&self, dir: &Path) -> ! {
         let mut listed = None;
+        // Writing it takes a quorum, which only a new cluster is sure to have.
+        let mut is_awaited = !ClientConfig::path_in(dir).exists()
+            && self.scheduler.others_unless(None).await.is_empty()
+            && self.scheduler.admin_token().is_some();
+        if !is_awaited {
+            super::systemd::announce_ready();
+        }
         loop {
-            match self.write_client_config(dir, listed.as_deref()).await {
+            let written = self.write_client_config(dir, listed.as_deref()).await;
+            if std::mem::take(&mut is_awaited) {
+                super::systemd::announce_ready();
+            }
+            match written {
                 Ok(others) => listed = Some(others),
                 Err(error) => {
                     tracing::warn!("{error:#}");

@@ -217,5 +217,5 @@ fn describe(pull: Option<(&str, Pulled)>, fetches: impl Iterator<Item = Progress
         fetch.map(|it| format!("fetching artifacts{}", amount(it.done, it.total))),
     ];
     let parts = parts.into_iter().flatten().reduce(|pull, fetch| format!("{pull}; {fetch}"));
-    parts.unwrap_or("readying its GPUs".into())
+    parts.unwrap_or("preparing".into())
 }
