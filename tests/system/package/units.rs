@@ -100,7 +100,7 @@ async fn assert_installed_and_idle(machine: &Machine<'_>) {
 /// A scheduler and a load balancer on `control`, and an agent and a gateway on each worker.
 async fn form_cluster(sandbox: &Sandbox, control: &Machine<'_>, workers: &[Machine<'_>]) {
     control.enable("scheduler", &format!("listen = \"{}:7443\"\ninit = true", control.ip)).await;
-    control.until("berth status").await;
+    control.sh("berth status").await;
     let join = async |role| {
         format!("join = {:?}", control.sh(&format!("berth token join --role {role}")).await)
     };

@@ -2,20 +2,25 @@
 //! gets a new version beside it.
 
 use std::process::Command as Program;
+use std::time::Duration;
 
 use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
 use berth_model::assignment::{Assignment, Assignments};
 use berth_model::command::{Change, Command, Decision, Join, SchedulerRecord};
-use berth_model::hardware::{Booking, DeviceId, Gpu, Inventory, Mig, Partition};
+use berth_model::hardware::{
+    Booking, Claim, DeviceId, Geometry, Gpu, Inventory, Link, Mig, Part, Partition, Shape, Share,
+    Slice, Slicing,
+};
 use berth_model::ids::{Address, Key, NodeId, Stamp};
 use berth_model::report::{
     Condition, DeviceUse, Failure, GatewayReport, HostReport, HostUse, Life, ReplicaReport,
-    ReplicaUse,
+    ReplicaUse, Startup, Stranger,
 };
 use berth_model::routes::{Directory, Route, RouteUpdate, Split, Target};
+use berth_model::spec::Download;
 use berth_model::state::{HostMode, JoinToken, Member, Token};
 use berth_model::units::{Cpu, Load, Memory, Timestamp};
-use berth_supervisor::protocol::{FromAgent, Order, Status, Trust};
+use berth_supervisor::protocol::{FromAgent, Order, Status, Steering, Trust};
 use berth_wire::codec;
 use berth_wire::identity::Credential;
 use berth_wire::protocol::{Answer, Down, Hello, LogQuery, Purpose, Subscription};
@@ -82,19 +87,22 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
     let record = || SchedulerRecord { address: address(), version: 1 };
     let grant = || Grant { role: Role::Read, project: Some(parsed("p")) };
     let device = || DeviceId("GPU-1".into());
-    let booking = || Booking {
-        cpu: Cpu(1),
-        memory: Memory(2),
-        claims: vec![berth_model::hardware::Claim::whole(device())],
+    let claims = || {
+        let slice = Slice { profile: parsed("1g.5gb"), start: 1, size: 2 };
+        let parts =
+            [Part::Whole, Part::Share(Share(250)), Part::Partition(device()), Part::Slice(slice)];
+        parts.map(|part| Claim { gpu: device(), part }).into()
     };
+    let [pull, fetch, load] = [1, 2, 3].map(Duration::from_secs);
+    let booking = || Booking { cpu: Cpu(1), memory: Memory(2), claims: claims() };
     let failure = || Failure { message: "m".into(), log: vec!["l".into()] };
     let life = || Life {
-        condition: Condition::Draining,
+        condition: Condition::Unprepared,
         port: Some(1),
         pid: Some(2),
         restarts: 3,
         last_failure: Some(failure()),
-        startup: None,
+        startup: Some(Startup { pull, fetch, load }),
     };
     let partition = Partition {
         uuid: DeviceId("MIG-1".into()),
@@ -105,7 +113,12 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         fault: None,
     };
     let mig = Some(Mig { compute_slices: 7, partitions: vec![partition] });
+    let shape =
+        Shape { profile: parsed("1g.5gb"), memory: Memory(1), size: 2, starts: vec![3], most: 4 };
     let gpus = vec![Gpu {
+        slicing: Slicing::Managed(Geometry { compute_slices: 7, shapes: vec![shape] }),
+        quarantined: true,
+        links: [(device(), Link::System)].into(),
         mig,
         fault: Some("f".into()),
         ..Gpu::new(device(), parsed("l4"), Some(Memory(5)))
@@ -128,6 +141,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         Change::Release { replica: replica() },
         Change::Succeed,
         Change::Fail(failure()),
+        Change::SetBack { replica: replica(), cause: "c".into() },
     ];
     let role = MemberRole::Gateway;
     let commands = vec![
@@ -162,6 +176,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
             action: "a".into(),
             command: Command::SetPaused(false).into(),
         },
+        Command::ClearQuarantine(id, device()),
     ];
     let devices = [(device(), DeviceUse { duty: Some(Load(1)), memory: Some(Memory(2)) })].into();
     let usage = HostUse {
@@ -169,7 +184,13 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         memory: Some(Memory(4)),
         devices,
         driver_fault: Some("d".into()),
-        ..HostUse::default()
+        strangers: vec![Stranger {
+            device: device(),
+            pid: 5,
+            name: Some("s".into()),
+            memory: Some(Memory(6)),
+        }],
+        downloads: [Download::of("image")].into(),
     };
     let used = ReplicaUse {
         cpu: Some(Load(5)),
@@ -239,7 +260,15 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("routes", codec::frame(&Down::Update(routes))),
         ("directory", codec::frame(&Down::<()>::Directory(directory))),
         ("log-query", codec::frame(&LogQuery { replica: replica(), lines: 5 })),
-        ("to-supervisor", codec::encode(&[FromAgent::Stop(Order::Kill), FromAgent::Trust(trust)])),
+        (
+            "to-supervisor",
+            codec::encode(&[
+                FromAgent::Stop(Order::Kill),
+                FromAgent::Trust(trust),
+                FromAgent::Steer(Steering { logging: true, gpu_busy: false }),
+                FromAgent::Restart("r".into()),
+            ]),
+        ),
         (
             "from-supervisor",
             codec::frame(&Status {
