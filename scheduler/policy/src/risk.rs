@@ -24,7 +24,7 @@ pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
     }
     if live.iter().filter_map(|replica| view.usage(replica)).any(|usage| usage.gpu_from_requests) {
         warnings.push(
-            "its MIG partitions give no duty cycle, so GPU load is the share of time with a \
+            "its devices give no duty cycle for it, so GPU load is the share of time with a \
              request in flight"
                 .into(),
         );
