@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, value_name = "HOST")]
     advertise: Option<HostName>,
     #[command(flatten)]
-    host: HostFlags,
+    host: Box<HostFlags>,
 }
 
 #[derive(Args)]

@@ -39,7 +39,7 @@ pub struct Flags {
     #[arg(long)]
     demo: bool,
     #[command(flatten)]
-    host: HostFlags,
+    host: Box<HostFlags>,
     #[command(flatten)]
     log: LogFlags,
 }
@@ -97,7 +97,7 @@ async fn serve(
     running: &Running,
     hosts: &mut Hosts,
 ) -> Result<Infallible> {
-    hosts.start(dir, running, &flags.simulate, flags.host).await?;
+    hosts.start(dir, running, &flags.simulate, *flags.host).await?;
     running.write_client_config(dir.path(), None).await?;
     let config = ClientConfig::path_in(dir.path());
     if flags.demo {
