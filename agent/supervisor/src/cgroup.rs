@@ -99,10 +99,12 @@ impl Cgroup {
         }
         let hand_down =
             |dir: &Path| fs::write(dir.join("cgroup.subtree_control"), format!("+{controller}"));
-        let levels: Vec<_> =
-            self.unified.ancestors().take(if geteuid().is_root() { 3 } else { 1 }).collect();
-        // Only the last matters: those above may be done already, and not ours to write.
-        levels.into_iter().rev().map(hand_down).last().unwrap_or(Ok(())).map(|()| self.model())
+        if geteuid().is_root() {
+            // The top, and then berth's folder in it. Either may have it already.
+            let above: Vec<_> = self.unified.ancestors().skip(1).take(2).collect();
+            above.into_iter().rev().for_each(|dir| drop(hand_down(dir)));
+        }
+        hand_down(&self.unified).map(|()| self.model())
     }
 
     /// A process joins the model server's cgroups by writing `0` to each of these.

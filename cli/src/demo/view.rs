@@ -60,9 +60,9 @@ impl Screen {
         ];
         for host in now.hosts.iter().filter(|host| !host.gpus.is_empty()) {
             let gpus =
-                host.gpus.iter().map(|gpu| match (&gpu.device.replica, gpu.device.duty_percent) {
-                    (None, _) => "[   free    ]".into(),
-                    (Some(_), duty) => {
+                host.gpus.iter().map(|gpu| match (gpu.device.booked, gpu.device.duty_percent) {
+                    (false, _) => "[   free    ]".into(),
+                    (true, duty) => {
                         let bar = "█".repeat((duty.unwrap_or(0.0) * 0.06).round() as usize);
                         format!("[{bar:6} {:>4}]", percent(duty))
                     }

@@ -20,7 +20,7 @@ pub const STEADY: &str = "steady";
 /// Under load, and changed all the time.
 pub const ROLLING: &str = "rolling";
 pub const FIRST_REPLICAS: u32 = 3;
-pub const GPU_TYPE: &str = "l4";
+const GPU_TYPE: &str = "l4";
 /// Two hosts have room for every replica.
 const GPUS_PER_HOST: u32 = 6;
 const TAKEN: &str = "control/taken";
@@ -42,12 +42,12 @@ pub struct Specs {
 
 impl Specs {
     /// Another `release` replaces the replicas. Other bounds only resize.
-    pub fn text(&self, name: &str, gpu: &str, release: u32, (min, max): (u32, u32)) -> String {
+    pub fn text(&self, name: &str, gpus: u32, release: u32, (min, max): (u32, u32)) -> String {
         serde_json::json!({
             "name": name,
             "command": [self.program],
             "env": {"CONTROL": self.control, "RELEASE": release.to_string()},
-            "resources": {"gpu": {"type": gpu, "count": 1}},
+            "resources": {"gpu": {"type": GPU_TYPE, "count": gpus}},
             "scaling": {
                 "min": min,
                 "max": max,
@@ -83,7 +83,7 @@ impl Fleet {
         fs::set_permissions(sandbox.path(TAKEN), Permissions::from_mode(0o666)).unwrap();
         let specs = Specs { program: sandbox.path("test-model"), control: sandbox.path("control") };
         for name in [STEADY, ROLLING] {
-            let spec = specs.text(name, GPU_TYPE, 0, (FIRST_REPLICAS, FIRST_REPLICAS));
+            let spec = specs.text(name, 1, 0, (FIRST_REPLICAS, FIRST_REPLICAS));
             cluster.try_apply(&spec, "").await.ok();
         }
         Self { cluster, entrances, gpus, specs, drivers }

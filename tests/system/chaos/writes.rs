@@ -9,10 +9,10 @@ use tokio::task::JoinSet;
 
 use super::Shared;
 use super::api::{self, Reply};
-use super::fleet::{FIRST_REPLICAS, Fleet, GPU_TYPE, ROLLING, Specs};
+use super::fleet::{FIRST_REPLICAS, Fleet, ROLLING, Specs};
 use crate::harness::Caller;
 
-/// These ask for a GPU that no host has, so they can change quickly and start nothing.
+/// These ask for more GPUs than any host has, so they can change quickly and start nothing.
 pub const PARKED: &str = "parked";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ type Bounds = Option<(u32, u32)>;
 /// A deployment that has one writer, who therefore knows what it may hold.
 pub struct Register {
     name: String,
-    gpu: &'static str,
+    gpus: u32,
     known: Bounds,
     /// Each of these may take effect once, at any time.
     in_doubt: Vec<Bounds>,
@@ -42,8 +42,8 @@ pub struct Register {
 }
 
 impl Register {
-    fn new(name: &str, gpu: &'static str, known: Bounds) -> Self {
-        Self { name: name.into(), gpu, known, in_doubt: Vec::new(), release: 0, writes: 0 }
+    fn new(name: &str, gpus: u32, known: Bounds) -> Self {
+        Self { name: name.into(), gpus, known, in_doubt: Vec::new(), release: 0, writes: 0 }
     }
 
     pub fn check(&mut self, status: &Status) {
@@ -88,11 +88,11 @@ pub fn start(
     history: &Shared,
     mut random: Rng,
 ) {
-    let rolling = Register::new(ROLLING, GPU_TYPE, Some((FIRST_REPLICAS, FIRST_REPLICAS)));
-    let running = vec![rolling, Register::new("passing", GPU_TYPE, None)];
+    let rolling = Register::new(ROLLING, 1, Some((FIRST_REPLICAS, FIRST_REPLICAS)));
+    let running = vec![rolling, Register::new("passing", 1, None)];
     // A write stands while the rest of its group take their turns, so it has faults to outlast.
     let parked = |group| {
-        let register = |index| Register::new(&format!("{PARKED}-{group}{index}"), "t4", None);
+        let register = |index| Register::new(&format!("{PARKED}-{group}{index}"), 64, None);
         (0..6).map(register).collect()
     };
     for (registers, pause_ms) in [(running, 700), (parked('a'), 150), (parked('b'), 150)] {

@@ -30,7 +30,7 @@ pub struct Server<'a> {
 
 enum Kind<'a> {
     Process(ModelProcess<'a>),
-    Container(ModelContainer),
+    Container(Box<ModelContainer>),
 }
 
 impl<'a> Server<'a> {
@@ -38,7 +38,9 @@ impl<'a> Server<'a> {
         let (output, last_output) = record_output(launch, log)?;
         let runs_as = match &launch.container {
             None => Kind::Process(ModelProcess::start(launch, log, output)?),
-            Some(plan) => Kind::Container(ModelContainer::start(launch, plan, log, output).await?),
+            Some(plan) => {
+                Kind::Container(ModelContainer::start(launch, plan, log, output).await?.into())
+            }
         };
         Ok(Self { launch, runs_as, last_output })
     }
