@@ -105,3 +105,24 @@ fn on_a_full_fleet_a_replica_that_serves_nothing_makes_way_for_its_fix() {
     fleet.apply("m", "resources: {gpu: {count: 1}}; env: {FIXED: 1}");
     assert_eq!(fleet.replicas("m")[0].template, fleet.deployment("m").version.template);
 }
+
+#[test]
+fn the_defaults_outlast_a_server_that_downloads_for_over_an_hour() {
+    const DOWNLOAD_SECONDS: u64 = 65 * 60;
+    let mut fleet = Fleet::of(&[("a", 0)]);
+    fleet.newcomers = Life::default();
+    fleet.apply("m", "health: /health");
+    let first = fleet.replicas("m")[0].clone();
+    assert!(
+        fleet.state.template(first.template).model.probes.start_timeout.as_secs()
+            > DOWNLOAD_SECONDS
+    );
+    fleet.run(DOWNLOAD_SECONDS);
+    fleet.newcomers = ready();
+    fleet.run(1);
+    fleet.settle();
+    assert_eq!(
+        (&fleet.deployment("m").phase, &fleet.replicas("m")[0].id),
+        (&Phase::Deployed, &first.id)
+    );
+}
