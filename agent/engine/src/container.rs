@@ -17,7 +17,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, future};
 
 use crate::recipe::{HOST_LABEL, REPLICA_LABEL};
-use crate::{Engine, Reach, Recipe, libpod, network, plain, unless_missing};
+use crate::{Engine, Reach, Recipe, network, plain, raw, unless_missing};
 
 pub struct Running {
     /// Its first process, as the host numbers it.
@@ -39,17 +39,29 @@ pub struct Listed {
 impl Engine {
     /// Replaces any container that an earlier run of the replica left.
     pub async fn create(&self, recipe: &Recipe) -> Result<()> {
-        let name = recipe.name();
-        self.remove(&name).await?;
-        if recipe.reach == Reach::Bridge {
-            self.prepare_network().await?;
-        }
-        if self.is_podman {
-            return libpod::create_container(&self.socket, &recipe.for_podman()).await;
-        }
-        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
-        self.api.create_container(Some(options), recipe.for_docker()).await.map_err(plain)?;
-        Ok(())
+        let subnet = match recipe.reach {
+            Reach::Bridge => Some(self.make_network().await?),
+            Reach::Published => None,
+        };
+        let guarding = async {
+            let Some(subnet) = subnet else { return Ok(()) };
+            network::guard(subnet).await
+        };
+        let creating = async {
+            let name = recipe.name();
+            self.remove(&name).await?;
+            if self.is_podman {
+                return raw::create_podman_container(&self.socket, &recipe.for_podman()).await;
+            }
+            let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+            self.api
+                .create_container(Some(options), recipe.for_docker())
+                .await
+                .map(drop)
+                .map_err(plain)
+        };
+        let (guarded, created) = tokio::join!(guarding, creating);
+        guarded.and(created)
     }
 
     /// Its output from now on. The stream ends when the container or the engine stops.

@@ -4,8 +4,9 @@
 mod container;
 pub mod gpus;
 mod image;
-mod libpod;
+
 mod network;
+mod raw;
 mod recipe;
 
 use std::os::unix::fs::FileTypeExt;
@@ -14,8 +15,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bollard::Docker;
 use bollard::errors::Error;
+use bollard::{API_DEFAULT_VERSION, Docker};
 
 pub use self::container::{Exit, Listed, Running};
 pub use self::image::{Login, Pulled, follows_latest};
@@ -46,21 +47,20 @@ pub fn find_socket() -> Option<PathBuf> {
 impl Engine {
     pub async fn connect(socket: &Path) -> Result<Self> {
         let greeting = async {
-            // Says "permission denied" or "connection refused" more plainly than the client does.
-            tokio::net::UnixStream::connect(socket).await?;
-            let (path, limit) = (socket.to_string_lossy(), REQUEST_LIMIT.as_secs());
-            let api = Docker::connect_with_unix(&path, limit, bollard::API_DEFAULT_VERSION)?;
-            let api = api.negotiate_version().await?;
-            let version = api.version().await?;
-            let mut parts = version.components.iter().flatten();
-            let is_podman = parts.any(|part| part.name.starts_with("Podman"));
-            let product = if is_podman { "Podman" } else { "Docker" };
-            let name = format!("{product} {}", version.version.unwrap_or_default());
+            let raw::Greeting { api, is_podman, version } = raw::greet(socket).await?;
+            let agreed = if api < *API_DEFAULT_VERSION { &api } else { API_DEFAULT_VERSION };
+            let api = Docker::connect_with_unix(
+                &socket.to_string_lossy(),
+                REQUEST_LIMIT.as_secs(),
+                agreed,
+            )?;
+            let name = format!("{} {version}", if is_podman { "Podman" } else { "Docker" });
             anyhow::Ok(Self { api, socket: socket.to_owned(), is_podman, name })
         };
         let answer = tokio::time::timeout(GREETING_LIMIT, greeting).await;
         (answer.unwrap_or_else(|_| Err(anyhow!("it does not answer"))))
-            .with_context(|| format!("cannot reach the container engine at {}", socket.display()))
+            .with_context(|| socket.display().to_string())
+            .context(Unreachable)
     }
 }
 
@@ -70,7 +70,7 @@ pub struct Unreachable;
 
 impl std::fmt::Display for Unreachable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("lost touch with the container engine")
+        f.write_str("cannot reach the container engine")
     }
 }
 

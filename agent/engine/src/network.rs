@@ -33,32 +33,37 @@ pub async fn check_firewall() -> Result<()> {
     checked.context("containers need root and nftables, for the firewall around them")
 }
 
+pub(crate) async fn guard(subnet: Ipv4Net) -> Result<()> {
+    run_tool("nft", &[&rules(subnet)])
+        .await
+        .context("cannot put a firewall around the network \"berth\"")
+}
+
 impl Engine {
-    pub(crate) async fn prepare_network(&self) -> Result<()> {
-        if self.guard_network().await? {
-            return Ok(());
+    /// Unless it exists.
+    pub(crate) async fn make_network(&self) -> Result<Ipv4Net> {
+        if let Some(subnet) = self.subnet().await? {
+            return Ok(subnet);
         }
-        let request = NetworkCreateRequest {
-            name: NAME.into(),
-            driver: Some("bridge".into()),
-            ..Default::default()
-        };
         // Docker before 25 lets two callers each make a network of one name.
         let turn = std::fs::File::open(self.socket.parent().context("the socket has no folder")?)?;
-        let turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await??;
+        let _turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await??;
         if self.subnet().await?.is_none() {
+            let request = NetworkCreateRequest {
+                name: NAME.into(),
+                driver: Some("bridge".into()),
+                ..Default::default()
+            };
             let made = self.api.create_network(request).await.map_err(plain);
             made.context("cannot make the network \"berth\"")?;
         }
-        drop(turn);
-        self.guard_network().await?.then_some(()).context("the network \"berth\" has gone")
+        self.subnet().await?.context("the network \"berth\" has gone")
     }
 
-    /// Puts the firewall in place, if there is a bridge. Reloading nftables removes it.
-    pub async fn guard_network(&self) -> Result<bool> {
-        let Some(subnet) = self.subnet().await? else { return Ok(false) };
-        let guarded = run_tool("nft", &[&rules(subnet)]).await;
-        guarded.map(|()| true).context("cannot put a firewall around the network \"berth\"")
+    /// Puts the firewall back, if there is a bridge. Reloading nftables removes it.
+    pub async fn guard_network(&self) -> Result<()> {
+        let Some(subnet) = self.subnet().await? else { return Ok(()) };
+        guard(subnet).await
     }
 
     async fn subnet(&self) -> Result<Option<Ipv4Net>> {

@@ -126,9 +126,11 @@ impl Writer {
 
     async fn write(&mut self, register: &mut Register) {
         let (change, bounds) = register.next_change(&mut self.random);
-        let Register { name, gpu, release, .. } = &*register;
+        let Register { name, gpus, release, .. } = &*register;
         let (method, path, spec) = match bounds {
-            Some(it) => ("POST", "/api/v1/apply".into(), self.specs.text(name, gpu, *release, it)),
+            Some(it) => {
+                ("POST", "/api/v1/apply".into(), self.specs.text(name, *gpus, *release, it))
+            }
             None => ("DELETE", format!("/api/v1/deployments/{name}"), String::new()),
         };
         match api::call(&self.any_scheduler(), method, &path, spec).await {

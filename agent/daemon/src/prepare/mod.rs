@@ -40,8 +40,9 @@ pub struct Preparer {
 
 impl Preparer {
     pub async fn start(data_dir: &Path, host: NodeId, hosting: Hosting) -> Result<Self> {
-        let cache_dir =
-            std::path::absolute(hosting.cache_dir.clone().unwrap_or(data_dir.join("cache")))?;
+        let cache_dir = hosting.cache_dir.clone().unwrap_or(data_dir.join("cache"));
+        let cache_dir = std::path::absolute(cache_dir)?;
+
         let rules = Rules {
             capacity: hosting.cache_size,
             roots: hosting.allowed_paths.iter().map(|allowed| allowed.root.clone()).collect(),
@@ -50,6 +51,7 @@ impl Preparer {
             host_identity: hosting.cloud_identity,
         };
         let artifacts = Cache::open(&cache_dir.join("artifacts"), rules)?;
+        mounts::check_clear_of(&hosting.allowed_paths, &[data_dir, &cache_dir])?;
         let images = Arc::new(Images::open(data_dir)?);
         let upkeep = Upkeep {
             hosting: hosting.clone(),

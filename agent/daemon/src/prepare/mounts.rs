@@ -11,6 +11,23 @@ use berth_model::spec::Mount;
 
 use crate::hosting::AllowedPath;
 
+/// The agent's own folders hold its keys, and every project's secrets and files.
+pub fn check_clear_of(allowed: &[AllowedPath], own: &[&Path]) -> Result<()> {
+    for AllowedPath { root, .. } in allowed {
+        let real = fs::canonicalize(root).unwrap_or(root.clone());
+        for dir in own {
+            let dir = fs::canonicalize(dir)?;
+            ensure!(
+                !dir.starts_with(&real) && !real.starts_with(&dir),
+                "--allow-path {} would open the agent's own {} to every project; allow a folder beside it",
+                root.display(),
+                dir.display()
+            );
+        }
+    }
+    Ok(())
+}
+
 /// `allowed` is `None` where any path will do.
 pub fn of_host(mount: &Mount, allowed: Option<&[AllowedPath]>) -> Result<Bind> {
     let bind = |source| Bind { source, target: mount.path.clone(), writable: mount.writable };
@@ -88,6 +105,9 @@ mod tests {
         assert!(refusal("models/missing", false).unwrap().contains("No such file"));
         assert!(refusal("models/a", true).unwrap().contains("read-only"));
         assert!(refusal("scratch/b", false).unwrap().contains("mounted whole"));
+
+        let is_clear = |own: &str| check_clear_of(&allowed, &[&at(own)]).is_ok();
+        assert_eq!(["models-private", "models/a", ""].map(is_clear), [true, false, false]);
     }
 
     #[test]
