@@ -115,7 +115,7 @@ impl Agent {
         let credential = identity.supervisor_credential().context("the identity is incomplete")?;
         let trust = Trust { credential, barred: assigned.barred.clone() };
         let (mut runtime, news) = Runtime::new(dir.path(), host, trust, config.hosting).await?;
-        let adopted = runtime.adopt()?;
+        let adopted = runtime.adopt(&assigned)?;
 
         let running = adopted.iter().map(|(id, booking)| (id, booking, None));
         let (demand, choice) = (gpus::demand(&assigned, running), config.gpus.clone());

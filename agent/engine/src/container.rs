@@ -9,8 +9,8 @@ use berth_model::ids::{NodeId, ReplicaId};
 use bollard::container::LogOutput;
 use bollard::exec::{CreateExecOptions, StartExecResults};
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, ListContainersOptions, RemoveContainerOptions,
-    StopContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, KillContainerOptions, ListContainersOptions,
+    RemoveContainerOptions,
 };
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -22,6 +22,8 @@ use crate::{Engine, Reach, Recipe, network, plain, raw, unless_missing};
 pub struct Running {
     /// Its first process, as the host numbers it.
     pub pid: u32,
+    /// As the image names it, if it does.
+    pub stop_signal: Option<String>,
     /// By the port inside.
     pub addresses: BTreeMap<u16, SocketAddr>,
 }
@@ -45,7 +47,7 @@ impl Engine {
         };
         let guarding = async {
             let Some(subnet) = subnet else { return Ok(()) };
-            network::guard(subnet).await
+            network::guard_network(subnet).await
         };
         let creating = async {
             let name = recipe.name();
@@ -102,7 +104,11 @@ impl Engine {
         let addresses = recipe.ports.iter().map(|port| Some((*port, address(*port)?)));
         let addresses =
             addresses.collect::<Option<_>>().context("the engine gave it no address")?;
-        Ok(Some(Running { pid: pid as u32, addresses }))
+        Ok(Some(Running {
+            pid: pid as u32,
+            stop_signal: seen.config.and_then(|it| it.stop_signal),
+            addresses,
+        }))
     }
 
     pub async fn wait(&self, name: &str) -> Result<Exit> {
@@ -117,15 +123,20 @@ impl Engine {
         })
     }
 
-    /// Sends the image's stop signal, and SIGKILL after `grace`.
-    pub async fn stop(&self, name: &str, grace: Duration) -> Result<()> {
-        let options = StopContainerOptions { t: Some(grace.as_secs() as i32), signal: None };
-        unless_missing(self.api.stop_container(name, Some(options)).await).map(drop)
+    pub async fn signal(&self, name: &str, signal: i32) -> Result<()> {
+        self.api
+            .kill_container(name, Some(KillContainerOptions { signal: signal.to_string() }))
+            .await
+            .map_err(plain)
+    }
+
+    pub async fn exists(&self, name: &str) -> Result<bool> {
+        Ok(unless_missing(self.api.inspect_container(name, None).await)?.is_some())
     }
 
     /// Kills it if it runs. Once this succeeds, it has no process.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        if unless_missing(self.api.inspect_container(name, None).await)?.is_none() {
+        if !self.exists(name).await? {
             return Ok(());
         }
         // Podman's forced removal would first wait ten seconds. This fails if it has stopped.
@@ -134,27 +145,37 @@ impl Engine {
         unless_missing(self.api.remove_container(name, Some(options)).await).map(drop)
     }
 
-    /// Runs a command inside, and returns its exit code.
-    pub async fn exec(&self, name: &str, command: &[String]) -> Result<i64> {
+    /// Returns the id under which to [run](Self::run_exec) a command inside.
+    pub async fn create_exec(&self, name: &str, command: &[String]) -> Result<String> {
         let options = CreateExecOptions {
             cmd: Some(command.to_vec()),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let id = self.api.create_exec(name, options).await.map_err(plain)?.id;
+        Ok(self.api.create_exec(name, options).await.map_err(plain)?.id)
+    }
 
-        let started = self.api.start_exec(&id, None).await.map_err(plain)?;
+    /// Returns its exit code. Dropping this does not stop the command.
+    pub async fn run_exec(&self, id: &str) -> Result<i64> {
+        let started = self.api.start_exec(id, None).await.map_err(plain)?;
         if let StartExecResults::Attached { mut output, input: _open } = started {
             while let Some(Ok(_)) = output.next().await {}
         }
         loop {
-            let seen = self.api.inspect_exec(&id).await.map_err(plain)?;
+            let seen = self.api.inspect_exec(id).await.map_err(plain)?;
             if let (Some(false), Some(code)) = (seen.running, seen.exit_code) {
                 return Ok(code);
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// As the host numbers it, while the command runs.
+    pub async fn exec_pid(&self, id: &str) -> Result<Option<u32>> {
+        let seen =
+            unless_missing(self.api.inspect_exec(id).await)?.filter(|it| it.running == Some(true));
+        Ok(seen.and_then(|it| it.pid).filter(|pid| *pid > 0).map(|pid| pid as u32))
     }
 
     /// Every container that was made for this host's replicas, running or not.

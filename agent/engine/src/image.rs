@@ -119,9 +119,19 @@ impl Engine {
         self.image_id(image).await?.context("the pull ended without the image")
     }
 
-    /// The engine refuses if any container uses it, or it has been given another name.
-    pub async fn remove_image(&self, id: &str) -> Result<()> {
-        unless_missing(self.api.remove_image(id, None::<RemoveImageOptions>, None).await).map(drop)
+    /// The engine refuses if a container uses it, or it has more names than these.
+    pub async fn remove_image(&self, id: &str, names: &[String]) -> Result<()> {
+        for name in names {
+            if self.image_id(name).await?.is_some_and(|named| named == id) {
+                self.remove_name(name).await?;
+            }
+        }
+        self.remove_name(id).await
+    }
+
+    async fn remove_name(&self, name: &str) -> Result<()> {
+        unless_missing(self.api.remove_image(name, None::<RemoveImageOptions>, None).await)
+            .map(drop)
     }
 }
 

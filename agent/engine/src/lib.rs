@@ -20,7 +20,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 
 pub use self::container::{Exit, Listed, Running};
 pub use self::image::{Login, Pulled, follows_latest};
-pub use self::network::check_firewall;
+pub use self::network::{check_firewall, guard_network};
 pub use self::recipe::{Bind, Reach, Recipe};
 
 /// For an answer to begin. Making a container from a large image can take minutes.

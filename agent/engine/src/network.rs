@@ -33,7 +33,8 @@ pub async fn check_firewall() -> Result<()> {
     checked.context("containers need root and nftables, for the firewall around them")
 }
 
-pub(crate) async fn guard(subnet: Ipv4Net) -> Result<()> {
+/// Puts the firewall in place, or back: reloading nftables removes it.
+pub async fn guard_network(subnet: Ipv4Net) -> Result<()> {
     run_tool("nft", &[&rules(subnet)])
         .await
         .context("cannot put a firewall around the network \"berth\"")
@@ -60,13 +61,8 @@ impl Engine {
         self.subnet().await?.context("the network \"berth\" has gone")
     }
 
-    /// Puts the firewall back, if there is a bridge. Reloading nftables removes it.
-    pub async fn guard_network(&self) -> Result<()> {
-        let Some(subnet) = self.subnet().await? else { return Ok(()) };
-        guard(subnet).await
-    }
-
-    async fn subnet(&self) -> Result<Option<Ipv4Net>> {
+    /// Of the bridge, if there is one.
+    pub async fn subnet(&self) -> Result<Option<Ipv4Net>> {
         let Some(network) = unless_missing(self.api.inspect_network(NAME, None).await)? else {
             return Ok(None);
         };

@@ -13,6 +13,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::net::UnixStream;
 
+use crate::Unreachable;
+
 pub struct Greeting {
     pub api: ClientVersion,
     pub is_podman: bool,
@@ -41,8 +43,8 @@ pub async fn create_podman_container(socket: &Path, spec: &Value) -> Result<()> 
     let request =
         Request::post("/v4.0.0/libpod/containers/create").header(CONTENT_TYPE, "application/json");
     let response =
-        tokio::time::timeout(crate::REQUEST_LIMIT, send(socket, request, spec.to_string()))
-            .await??;
+        tokio::time::timeout(crate::REQUEST_LIMIT, send(socket, request, spec.to_string())).await;
+    let response = response.context(Unreachable)?.context(Unreachable)?;
     let status = response.status();
     if !status.is_success() {
         let body = response.into_body().collect().await?.to_bytes();

@@ -8,7 +8,7 @@ use berth_model::limits::CPU_PERIOD_MICROS;
 use berth_model::units::{Cpu, Memory};
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig,
-    HostConfigLogConfig, Mount, MountType, PortBinding,
+    HostConfigLogConfig, Mount, MountBindOptions, MountType, PortBinding,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -118,6 +118,11 @@ impl Recipe {
             source: Some(bind.source.to_string_lossy().into()),
             target: Some(bind.target.clone()),
             read_only: Some(!bind.writable),
+            // Only the top of a recursive bind would be read-only.
+            bind_options: Some(MountBindOptions {
+                non_recursive: Some(!bind.writable),
+                ..MountBindOptions::default()
+            }),
             ..Mount::default()
         });
         let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
@@ -168,7 +173,7 @@ impl Recipe {
             Route::None | Route::Request { .. } => Vec::new(),
         };
         let mounts = self.binds.iter().map(|bind| {
-            let options = ["rbind", if bind.writable { "rw" } else { "ro" }];
+            let options = if bind.writable { ["rbind", "rw"] } else { ["bind", "ro"] };
             json!({"type": "bind", "source": bind.source, "destination": bind.target, "options": options})
         });
         let ports =

@@ -42,6 +42,12 @@ pub async fn probe(server: &Server<'_>, probe: &Probe) -> Outcome {
             Outcome::Unknown(format!("{error:#}"))
         }
         Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
+        Err(_)
+            if matches!(probe.check, Check::Exec(_))
+                && let Err(error) = server.check_engine().await =>
+        {
+            Outcome::Unknown(format!("{error:#}"))
+        }
         Err(_) => Outcome::TimedOut,
     }
 }

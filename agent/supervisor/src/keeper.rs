@@ -18,9 +18,13 @@ use crate::control::{Heard, Orders};
 use crate::front;
 use crate::log::Log;
 use crate::protocol::{Launch, Order, Status};
-use crate::server::{STOP_GRACE, Server};
+use crate::server::{ImageGone, Server};
 use crate::watcher::Watcher;
 
+/// From the stop signal to SIGKILL.
+const STOP_GRACE: Duration = Duration::from_secs(30);
+/// An engine that is away for longer is not merely restarting, so another host should be tried.
+const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 /// What [`Order::Hurry`] leaves of each deadline.
 const HURRIED_LIMIT: Duration = Duration::from_secs(5);
 /// A server that ran this long before it failed starts its back-off afresh.
@@ -90,19 +94,23 @@ impl<'a> Keeper<'a> {
         }
     }
 
+    /// Returns only if the agent must prepare the replica afresh.
     async fn keep_running(&mut self) {
         let mut failures_in_a_row = 0;
         loop {
-            let started = Instant::now();
-            let (condition, message) = match self.start().await {
+            let (started, outcome) = self.start_once_engine_answers().await;
+            let (condition, message) = match outcome {
                 Ok(()) => self.watch(started).await,
-                // It is nothing that a change of spec would mend.
-                Err(error) if error.is::<berth_engine::Unreachable>() => {
-                    (Condition::BackingOff, format!("{error:#}"))
-                }
+                Err(error) if error.is::<ImageGone>() => return self.log.note(&error.to_string()),
                 Err(error) => (Condition::Broken, format!("{error:#}")),
             };
             self.gate.close();
+            // What is left of it can take long to end.
+            self.announce(|life| {
+                if life.condition == Condition::Ready {
+                    life.condition = Condition::BackingOff
+                }
+            });
             let log = match &mut self.server {
                 Some(server) => server.finish().await,
                 None => Vec::new(),
@@ -118,6 +126,26 @@ impl<'a> Keeper<'a> {
             failures_in_a_row =
                 if started.elapsed() > STABLE_AFTER { 1 } else { failures_in_a_row + 1 };
             sleep(back_off(failures_in_a_row)).await;
+        }
+    }
+
+    /// An engine's absence is no failure of the server's. Returns when the last try began.
+    async fn start_once_engine_answers(&mut self) -> (Instant, Result<()>) {
+        let first_try = Instant::now();
+        loop {
+            let (began, outcome) = (Instant::now(), self.start().await);
+            let absence = match outcome {
+                Err(error) if error.is::<berth_engine::Unreachable>() => format!("{error:#}"),
+                outcome => return (began, outcome),
+            };
+            self.announce(|life| match first_try.elapsed() < ENGINE_PATIENCE {
+                true => life.condition = Condition::Preparing(absence),
+                false => {
+                    (life.condition, life.last_failure) =
+                        (Condition::Unprepared, Some(Failure::without_log(absence)))
+                }
+            });
+            sleep(Duration::from_secs(1)).await;
         }
     }
 
@@ -164,6 +192,7 @@ impl<'a> Keeper<'a> {
         let server = self.server.as_ref().expect("just started");
         let Heard { steering, restarts, .. } = &mut self.heard;
         let watcher = Watcher {
+            start_trouble: Default::default(),
             launch: self.launch,
             server,
             gate: &self.gate,

@@ -44,7 +44,7 @@ mod tests {
     fn stalls_at(seconds: impl IntoIterator<Item = (u64, u64, bool)>) -> Option<usize> {
         let mut stall = Stall::default();
         let stalled = seconds.into_iter().position(|(unanswered, pieces, working)| {
-            stall.note(SECOND, Count { unanswered, pieces }, working, 5 * SECOND)
+            stall.note(SECOND, Count { unanswered, paused: 0, pieces }, working, 5 * SECOND)
         });
         stalled.map(|index| index + 1)
     }

@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
 use crate::admission::Permit;
-use crate::progress::Followed;
+use crate::progress::{Answer, Followed};
 
 /// Shorter than any common server's keep-alive (gunicorn's is 2 s), so that no request is written
 /// to a connection that the server is closing.
@@ -82,10 +82,10 @@ impl Upstream {
                     if response.body().is_end_stream() || !response.status().is_success() {
                         followed.answered();
                     }
-                    let follow =
-                        move |answer: Incoming| answer.inspect_frame(move |_| followed.answered());
-                    return Ok(response
-                        .map(|answer| body::holding(follow(answer), exchange, Exchange::finish)));
+
+                    return Ok(response.map(|answer| {
+                        body::holding(Answer(answer, followed), exchange, Exchange::finish)
+                    }));
                 }
                 Err(mut error) => {
                     exchange.connection = None;

@@ -1,5 +1,6 @@
 //! Watches one run of the model server: opens the gate while it is healthy, and measures it.
 
+use std::cell::RefCell;
 use std::future::pending;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,8 @@ pub struct Watcher<'a> {
     pub gate: &'a Gate,
     pub status: &'a watch::Sender<Status>,
     pub steering: &'a watch::Receiver<Steering>,
+    /// What its last probe said, while it was not ready.
+    pub start_trouble: RefCell<Option<String>>,
 }
 
 impl Watcher<'_> {
@@ -46,8 +49,7 @@ impl Watcher<'_> {
             self.until_ready().await;
         };
         if timeout(probes.start_timeout, starting).await.is_err() {
-            let last = self.status.borrow().life.last_failure.clone();
-            let cause = last.map_or(String::new(), |last| format!("; {}", last.message));
+            let cause = self.start_trouble.take().map_or(String::new(), |last| format!("; {last}"));
             let limit = show_duration(probes.start_timeout);
             let message =
                 format!("the server was not ready after probes.startTimeout ({limit}){cause}");
@@ -123,23 +125,23 @@ impl Watcher<'_> {
     async fn until_passing(&self, probe: &Probe) {
         let since = Instant::now();
         loop {
-            match health::probe(self.server, probe).await {
+            let trouble = match health::probe(self.server, probe).await {
                 Outcome::Passed => return,
-                Outcome::Failed(trouble) | Outcome::Unknown(trouble)
-                    if since.elapsed() > EXPLAIN_START_AFTER =>
-                {
-                    self.explain(trouble)
-                }
-                _ => {}
+                Outcome::Failed(trouble) | Outcome::Unknown(trouble) => trouble,
+                Outcome::TimedOut => timed_out(probe),
+            };
+            if since.elapsed() > EXPLAIN_START_AFTER {
+                self.explain(&trouble);
             }
+            self.start_trouble.replace(Some(trouble));
             sleep(health::pause_while_starting(probe, since.elapsed())).await;
         }
     }
 
-    fn explain(&self, trouble: String) {
+    fn explain(&self, trouble: &str) {
         self.status.send_if_modified(|Status { life, .. }| {
             // An exit says more than a probe does.
-            let kept = life.restarts > 0
+            let kept = (life.restarts > 0 && life.condition != Condition::Unhealthy)
                 || life.last_failure.as_ref().is_some_and(|last| last.message == trouble);
             if !kept {
                 life.last_failure = Some(Failure::without_log(trouble));
@@ -174,7 +176,7 @@ impl Watcher<'_> {
                 Outcome::TimedOut if self.gate.is_busy() && alive_at.elapsed() < BUSY_EXCUSE => {
                     continue;
                 }
-                Outcome::TimedOut => "its health check timed out".into(),
+                Outcome::TimedOut => timed_out(probe),
                 Outcome::Failed(trouble) => trouble,
             };
             failures += 1;
@@ -199,7 +201,7 @@ impl Watcher<'_> {
         let count = || self.gate.progress.counts()[class];
         let (before, since) = (count().pieces, Instant::now());
         while count().pieces == before {
-            if count().unanswered == 0 || since.elapsed() > GIVE_UP_AFTER {
+            if count().unanswered + count().paused == 0 || since.elapsed() > GIVE_UP_AFTER {
                 return false;
             }
             sleep(Duration::from_millis(100)).await;
@@ -222,14 +224,29 @@ impl Watcher<'_> {
             let busy = busy.next(now, Some(self.gate.busy_time(now))).map(Load::from_ratio);
             self.status.send_modify(|status| (status.cpu, status.busy) = (used, busy));
 
+            self.server.log_memory_kills();
+
             let Some(limit) = self.launch.template.model.probes.stall else { continue };
             let working =
                 self.steering.borrow().gpu_busy || used.is_none_or(|used| used >= working_cpu);
-            for (class, count) in self.gate.progress.counts().into_iter().enumerate() {
+            for (class, mut count) in self.gate.progress.counts().into_iter().enumerate() {
+                // A stream may rest, but when such streams fill the server, nothing else can show a hang.
+                if self
+                    .launch
+                    .template
+                    .concurrency_limit
+                    .is_some_and(|limit| count.paused >= limit.into())
+                {
+                    count.unanswered = count.paused;
+                }
                 if stalls[class].note(REPORT_INTERVAL, count, working, limit) {
                     return (class, stalls[class].waited);
                 }
             }
         }
     }
+}
+
+fn timed_out(probe: &Probe) -> String {
+    format!("its health check took longer than its timeout ({})", show_duration(probe.timeout))
 }

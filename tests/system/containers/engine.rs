@@ -74,7 +74,7 @@ impl Engine {
             .sh(&format!(
                 "pusher='podman --root pusher/root --runroot pusher/run --tmpdir pusher/tmp --storage-driver vfs'
                  $pusher import --change 'ENTRYPOINT [\"/test-model\"]' --change 'CMD [\"default\"]' \
-                   --change 'ENV NVIDIA_VISIBLE_DEVICES=all' {image} {IMAGE}
+                   --change 'STOPSIGNAL SIGINT' --change 'ENV NVIDIA_VISIBLE_DEVICES=all' {image} {IMAGE}
                  $pusher push --creds '{LOGIN}' {IMAGE}"
             ))
             .await;
@@ -120,6 +120,10 @@ impl Engine {
         self.daemon.wait().unwrap();
     }
 
+    pub fn send(&self, sent: Signal) {
+        signal(self.daemon.id(), sent);
+    }
+
     pub async fn start_again(&mut self) {
         self.daemon = self.shell(self.kind.daemon()).spawn().unwrap();
         self.until("$cli version").await;
@@ -161,6 +165,7 @@ impl Drop for Engine {
         }
         self.stop_registry();
         if self.daemon.try_wait().unwrap().is_none() {
+            self.send(Signal::SIGCONT);
             let _ = self
                 .shell(
                     "$cli kill $($cli ps --quiet) || :; $cli rm --force $($cli ps --all --quiet)",

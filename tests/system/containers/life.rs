@@ -4,11 +4,14 @@ use berth_model::api::ReplicaState;
 use nix::sys::signal::Signal;
 
 use super::{Engine, IMAGE, Kind, LOGIN, Site, on_both_engines};
-use crate::harness::{Caller, Dev, Sandbox, Traffic, assert_has, is_running, signal, until};
+use crate::harness::{
+    Caller, Dev, Sandbox, Traffic, assert_has, is_running, signal, until, until_true,
+};
 
 on_both_engines!(
     an_image_is_pulled_serves_scales_drains_and_is_cleared_away,
     a_container_outlives_its_agent_and_its_engine,
+    a_hung_probe_or_a_removed_image_is_got_over_and_a_hung_engine_holds_nothing_up,
     what_cannot_be_pulled_or_reached_is_named_and_holds_nothing
 );
 
@@ -97,6 +100,37 @@ async fn a_container_outlives_its_agent_and_its_engine(kind: Kind) {
     site.engine.until_no_container().await;
 }
 
+async fn a_hung_probe_or_a_removed_image_is_got_over_and_a_hung_engine_holds_nothing_up(
+    kind: Kind,
+) {
+    let site = Site::start(kind, "").await;
+    let rest = "command: [/bin/sh, -ec, 'test ! -e /control/crash; trap \"echo >/hub/stopped; exit\" INT; /test-model & wait']\n\
+     cache: [/hub]\n\
+     probes: {live: {exec: [/bin/sh, -c, 'echo >>/hub/tries; sleep 600'], interval: 1s, timeout: 1s, failures: 1000}}";
+    let pid = site.deploy("m", rest).await.replicas[0].pid;
+    let caches = site.sandbox.path("a0/cache/folders/default");
+    let hub = std::fs::read_dir(caches).unwrap().next().unwrap().unwrap().path();
+    let tries = || std::fs::read(hub.join("tries")).unwrap_or_default().len();
+    until_true("the probe has timed out often", || tries() >= 4).await;
+    let sleepers = site.inside(pid, "grep -l '^sleep$' /proc/[0-9]*/comm | wc -l").await.ok();
+    assert!(sleepers.trim().parse::<u32>().unwrap() <= 1, "{sleepers}");
+
+    site.sandbox.write("m/crash", "");
+    signal(pid.unwrap(), Signal::SIGKILL);
+    site.engine.until(&format!("$cli rmi {IMAGE}")).await;
+    site.sandbox.remove("m/crash");
+    let pid = site
+        .until("m", "it is back", |it| it.ready == 1 && it.replicas[0].pid != pid)
+        .await
+        .replicas[0]
+        .pid;
+
+    site.engine.send(Signal::SIGSTOP);
+    site.run("delete m --detach").await.ok();
+    until_true("it has stopped", || !is_running(pid.unwrap())).await;
+    assert!(hub.join("stopped").exists(), "it got the image's stop signal");
+}
+
 async fn what_cannot_be_pulled_or_reached_is_named_and_holds_nothing(kind: Kind) {
     let site = Site::start(kind, "").await;
     let pid = site.deploy("m", "").await.replicas[0].pid;
@@ -120,7 +154,9 @@ async fn what_cannot_be_pulled_or_reached_is_named_and_holds_nothing(kind: Kind)
         assert_has(&site.try_apply(&spec, flags).await.failed(), cause);
     }
     site.until_status("only one replica is left", |it| it.hosts[0].replicas == 1).await;
-    assert_eq!(site.engine.sh("$cli ps --all --quiet | wc -l").await, "1");
+    assert_eq!(site.engine.sh("$cli ps --quiet | wc -l").await, "1");
+    // One that was being made as its replica stopped is never started, and is cleared away later.
+    site.engine.until("test $($cli ps --all --quiet | wc -l) = 1").await;
 
     let spec = site.spec("hidden", "").replace("0.0.0.0", "127.0.0.1");
     site.try_apply(&spec, "--detach").await.ok();

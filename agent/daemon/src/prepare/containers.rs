@@ -1,21 +1,24 @@
 //! Keeps track of the host's container engine, and clears up in it.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use berth_engine::{Engine, Reach, Recipe};
+use berth_engine::{Engine, Listed, Reach, Recipe};
 use berth_model::ids::NodeId;
+use ipnet::Ipv4Net;
+use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::images::Images;
 use crate::hosting::{EngineChoice, Hosting};
 use crate::runtime::dir_of;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(15);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
+const GUARD_INTERVAL: Duration = Duration::from_secs(10);
 /// A slower engine is reported when it answers.
 const FIRST_LOOK_LIMIT: Duration = Duration::from_secs(2);
 
@@ -59,7 +62,7 @@ impl Upkeep {
             watch::channel(Err("its container engine has yet to answer".into()));
         tokio::spawn(async move {
             tokio::select! {
-                () = self.run(&found) => {}
+                never = self.run(&found) => never,
                 () = found.closed() => {}
             }
         });
@@ -67,42 +70,61 @@ impl Upkeep {
         engine
     }
 
-    async fn run(&self, found: &watch::Sender<Availability>) {
-        let mut kept_up: Option<Instant> = None;
-        loop {
-            let engine = match kept_up {
-                None => usable_engine(&self.hosting.engine, reach(&self.hosting)).await,
-                Some(_) => connect(&self.hosting.engine).await,
-            };
-            let _ =
-                found.send_replace(engine.as_ref().cloned().map_err(|error| format!("{error:#}")));
-            match engine {
-                Err(_) => kept_up = None,
-                Ok(engine) if kept_up.is_none_or(|at| at.elapsed() >= UPKEEP_INTERVAL) => {
-                    if let Err(error) = self.keep_up(&engine).await {
-                        tracing::warn!("cannot look after this host's containers: {error:#}");
-                    }
-                    kept_up = Some(Instant::now());
-                }
-                Ok(_) => {}
+    async fn run(&self, found: &watch::Sender<Availability>) -> ! {
+        let guarded = Mutex::new(None);
+        let looking = async {
+            loop {
+                let was_usable = found.borrow().is_ok();
+                let engine = match was_usable {
+                    true => connect(&self.hosting.engine).await,
+                    false => usable_engine(&self.hosting.engine, reach(&self.hosting)).await,
+                };
+                let _ = found.send_replace(engine.map_err(|error| format!("{error:#}")));
+                sleep(LOOK_INTERVAL).await;
             }
-            tokio::time::sleep(LOOK_INTERVAL).await;
+        };
+        let clearing = async {
+            loop {
+                let engine = found.subscribe().wait_for(Result::is_ok).await.map(|it| it.clone());
+                if let Ok(Ok(engine)) = engine
+                    && let Err(error) = self.clear_up(&engine, &guarded).await
+                {
+                    tracing::warn!("cannot clear up this host's containers: {error:#}");
+                }
+                sleep(UPKEEP_INTERVAL).await;
+            }
+        };
+        // Apart from the rest, since containers serve on while their engine is down or hung.
+        let guarding = async {
+            loop {
+                sleep(GUARD_INTERVAL).await;
+                let subnet = *guarded.lock();
+                if let Some(subnet) = subnet
+                    && let Err(error) = berth_engine::guard_network(subnet).await
+                {
+                    tracing::error!("{error:#}");
+                }
+            }
+        };
+        tokio::select! {
+            never = looking => never,
+            never = clearing => never,
+            never = guarding => never,
         }
     }
 
-    async fn keep_up(&self, engine: &Engine) -> Result<()> {
-        let mut in_use = BTreeSet::new();
-        for container in engine.containers_of(self.host).await? {
-            // A replica's folder is made before its container, and outlasts it.
-            if dir_of(&self.data_dir, &container.replica).try_exists()? {
-                in_use.insert(container.image_id);
-            } else {
-                engine.remove(&Recipe::name_for(self.host, &container.replica)).await?;
-            }
+    async fn clear_up(&self, engine: &Engine, guarded: &Mutex<Option<Ipv4Net>>) -> Result<()> {
+        // A replica's folder is made before its container, and outlasts it.
+        let is_kept =
+            |it: &Listed| dir_of(&self.data_dir, &it.replica).try_exists().unwrap_or(true);
+        let (kept, left): (Vec<_>, Vec<_>) =
+            engine.containers_of(self.host).await?.into_iter().partition(is_kept);
+        let needs_guard = !kept.is_empty() && reach(&self.hosting) == Reach::Bridge;
+        *guarded.lock() = if needs_guard { engine.subnet().await? } else { None };
+        for container in left {
+            engine.remove(&Recipe::name_for(self.host, &container.replica)).await?;
         }
-        if !in_use.is_empty() && reach(&self.hosting) == Reach::Bridge {
-            engine.guard_network().await?;
-        }
+        let in_use = kept.into_iter().map(|container| container.image_id).collect();
         self.images.expire(engine, &in_use, self.hosting.keep_images).await
     }
 }

@@ -105,8 +105,12 @@ impl Images {
         let now = wall_now();
         in_use.iter().for_each(|id| self.ledger.lock().note_use(id, now));
         let unused = self.ledger.lock().unused(now, keep);
-        for (id, is_ours) in unused.into_iter().filter(|(id, _)| !in_use.contains(id)) {
-            match if is_ours { engine.remove_image(&id).await } else { Ok(()) } {
+        for (id, names) in unused.into_iter().filter(|(id, _)| !in_use.contains(id)) {
+            let removed = match names {
+                Some(names) => engine.remove_image(&id, &names).await,
+                None => Ok(()),
+            };
+            match removed {
                 Ok(()) => self.ledger.lock().forget(&id),
                 Err(error) if error.is::<Unreachable>() => return Err(error),
                 // Somebody else has a use for it.

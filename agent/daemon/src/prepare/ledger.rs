@@ -78,10 +78,14 @@ impl Ledger {
         }
     }
 
-    /// Each with whether it is berth's to remove.
-    pub fn unused(&self, now: Timestamp, span: Duration) -> Vec<(String, bool)> {
+    /// Each with its names, if it is berth's to remove.
+    pub fn unused(&self, now: Timestamp, span: Duration) -> Vec<(String, Option<Vec<String>>)> {
         let unused = self.0.iter().filter(|(_, entry)| now.since(entry.used) >= span);
-        unused.map(|(id, entry)| (id.clone(), entry.pulled)).collect()
+        unused
+            .map(|(id, entry)| {
+                (id.clone(), entry.pulled.then(|| entry.names.iter().cloned().collect()))
+            })
+            .collect()
     }
 
     pub fn forget(&mut self, id: &str) {
@@ -123,7 +127,7 @@ mod tests {
         ledger.record("superseded", "c", pulled(true), start);
         ledger.record("used", "c", pulled(true), start);
         ledger.note_use("used", start + DAY);
-        let expected = [("found", false), ("refreshed", false), ("superseded", true)];
+        let expected = [("found", None), ("refreshed", None), ("superseded", Some(Vec::new()))];
         assert_eq!(ledger.unused(start + DAY, DAY), expected.map(|(id, ours)| (id.into(), ours)));
         assert_eq!(ledger.downloads().count(), 3);
     }

@@ -156,8 +156,12 @@ impl Preparer {
         container: &Container,
         assignment: &Assignment,
     ) -> Result<(Engine, String)> {
+        let engine = self
+            .engine
+            .borrow()
+            .clone()
+            .map_err(|why| anyhow!("the host cannot run containers: {why}"))?;
         let pulling = async {
-            let engine = self.engine.borrow().clone().map_err(|why| anyhow!(why))?;
             let login =
                 credential(assignment, &container.credentials)?.map(|it| Login::parse(&it.0));
             let login = login.transpose().context("the secret for its registry cannot be read")?;

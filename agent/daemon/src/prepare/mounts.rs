@@ -30,9 +30,17 @@ pub fn check_clear_of(allowed: &[AllowedPath], own: &[&Path]) -> Result<()> {
 
 /// `allowed` is `None` where any path will do.
 pub fn of_host(mount: &Mount, allowed: Option<&[AllowedPath]>) -> Result<Bind> {
-    let bind = |source| Bind { source, target: mount.path.clone(), writable: mount.writable };
+    let bind = |source: PathBuf| {
+        if let Some(below) = mounted_below(&source).filter(|_| !mount.writable) {
+            bail!(
+                "{} is another file system, which a read-only mount would leave out; mount that by itself",
+                below.display()
+            );
+        }
+        Ok(Bind { source, target: mount.path.clone(), writable: mount.writable })
+    };
     let resolved = fs::canonicalize(&mount.host);
-    let Some(allowed) = allowed else { return Ok(bind(resolved?)) };
+    let Some(allowed) = allowed else { return bind(resolved?) };
     let real =
         |it: &AllowedPath| Some(AllowedPath { root: fs::canonicalize(&it.root).ok()?, ..*it });
     let source = match resolved {
@@ -43,7 +51,12 @@ pub fn of_host(mount: &Mount, allowed: Option<&[AllowedPath]>) -> Result<Bind> {
         resolved => resolved.unwrap_or_default(),
     };
     permit(&source, mount.writable, &allowed.iter().filter_map(real).collect::<Vec<_>>())?;
-    Ok(bind(source))
+    bind(source)
+}
+
+fn mounted_below(dir: &Path) -> Option<PathBuf> {
+    let mounts = procfs::process::Process::myself().ok()?.mountinfo().ok()?.into_iter();
+    mounts.map(|mount| mount.mount_point).find(|point| point != dir && point.starts_with(dir))
 }
 
 /// All paths are free of symbolic links.
@@ -108,6 +121,12 @@ mod tests {
 
         let is_clear = |own: &str| check_clear_of(&allowed, &[&at(own)]).is_ok();
         assert_eq!(["models-private", "models/a", ""].map(is_clear), [true, false, false]);
+    }
+
+    #[test]
+    fn a_read_only_mount_with_another_file_system_below_it_is_refused() {
+        let mount = Mount { host: "/".into(), path: "/m".into(), writable: false };
+        assert!(of_host(&mount, None).unwrap_err().to_string().contains("another file system"));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use berth_model::assignment::Assignment;
+use berth_model::assignment::{Assignment, Assignments};
 use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::ReplicaId;
 use berth_model::report::{Condition, Failure, Life, Startup};
@@ -103,9 +103,12 @@ impl Runtime {
     }
 
     /// Takes over every replica that an earlier agent launched, running or not.
-    pub fn adopt(&mut self) -> Result<Vec<(ReplicaId, Booking)>> {
+    pub fn adopt(&mut self, assigned: &Assignments) -> Result<Vec<(ReplicaId, Booking)>> {
         let mut adopted = Vec::new();
-        for launch in launched(&self.data_dir)? {
+        for mut launch in launched(&self.data_dir)? {
+            // The record may be out of date, and output that was to be dropped must not be kept.
+            launch.steering.logging =
+                assigned.replicas.get(&launch.replica).is_some_and(|it| it.logging);
             adopted.push((launch.replica.clone(), launch.booking.clone()));
             let moved = launch.host.listen != self.host.listen;
             let mut link = self.link(launch);

@@ -1,30 +1,31 @@
 //! The model server in a container. It is watched through the kernel, so it outlives its engine.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{ErrorKind, PipeWriter};
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use berth_engine::{Engine, Exit, Reach, Recipe, Running, gpus};
+use berth_engine::{Engine, Exit, Reach, Recipe, Running, Unreachable, gpus};
 use berth_model::units::{Memory, count_of};
 use futures_util::{Stream, StreamExt};
 use hyper::body::Bytes;
 use nix::sys::signal::Signal;
 use procfs::net::TcpState;
-use procfs::process::Process;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncWriteExt, Interest};
+
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::children::Ending;
 use super::environment::Environment;
-use super::{STOP_GRACE, out_of_memory};
-use crate::counters::{CpuClock, KillCount};
+use super::first_process::{FirstProcess, stop_signal};
+use super::{Death, ImageGone};
+use crate::counters::KillCount;
 use crate::log::Log;
 use crate::protocol::{ContainerPlan, Launch};
 
@@ -33,6 +34,8 @@ const ENGINE_PAUSE: Duration = Duration::from_millis(250);
 /// For the engine to learn of an exit that the kernel has told us of.
 const POST_MORTEM_LIMIT: Duration = Duration::from_secs(15);
 
+/// For what an engine that is well answers at once.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 /// How engines report SIGKILL.
 const KILLED: i64 = 137;
 
@@ -41,7 +44,9 @@ pub struct ModelContainer {
     name: String,
     pub port: u16,
     reach: Reach,
-    memory: Option<Memory>,
+    stop_signal: Signal,
+    /// By command, the id of a run that has not been seen to end.
+    unfinished_execs: RefCell<BTreeMap<Vec<String>, String>>,
     /// `None` if it exited before it could be looked at.
     first: Option<FirstProcess>,
     /// By the port inside.
@@ -51,29 +56,6 @@ pub struct ModelContainer {
     earlier_memory_kills: Option<u64>,
     /// Its output need not be attached to again.
     over: CancellationToken,
-}
-
-/// The kernel ends all of a container's processes before this one is seen to exit.
-struct FirstProcess {
-    pid: u32,
-    handle: AsyncFd<OwnedFd>,
-    cpu: Option<CpuClock>,
-    memory_kills: Option<KillCount>,
-}
-
-impl FirstProcess {
-    fn find(pid: u32) -> Result<Option<Self>> {
-        let opened = Pid::from_raw(pid as i32).map(|pid| pidfd_open(pid, PidfdFlags::empty()));
-        let handle = match opened {
-            None | Some(Err(rustix::io::Errno::SRCH)) => return Ok(None),
-            Some(opened) => opened?,
-        };
-        #[allow(unsafe_code)]
-        // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
-        let handle = unsafe { AsyncFd::register_with_interest(handle, Interest::READABLE) };
-        let handle = handle.map_err(std::io::Error::from)?;
-        Ok(Some(Self { pid, handle, cpu: CpuClock::of(pid), memory_kills: KillCount::of(pid) }))
-    }
 }
 
 impl ModelContainer {
@@ -86,7 +68,10 @@ impl ModelContainer {
         let engine = Engine::connect(&plan.socket).await?;
         let (recipe, over) = (recipe(launch, plan)?, CancellationToken::new());
         let name = recipe.name();
-        engine.create(&recipe).await.context("cannot make its container")?;
+        if let Err(error) = engine.create(&recipe).await {
+            ensure!(engine.image_ids().await?.contains(&plan.image_id), ImageGone);
+            return Err(error.context("cannot make its container"));
+        }
         let first_output = engine.output(&name).await.context("cannot attach to its container")?;
         let pipe = pipe::Sender::from_owned_fd(output.into())?;
         tokio::spawn(copy_output(first_output, engine.clone(), name.clone(), pipe, over.clone()));
@@ -95,7 +80,8 @@ impl ModelContainer {
             name,
             port: recipe.ports[0],
             reach: plan.reach,
-            memory: recipe.memory,
+            stop_signal: Signal::SIGTERM,
+            unfinished_execs: RefCell::default(),
             first: None,
             addresses: BTreeMap::new(),
             earlier_memory_kills: KillCount::of_host().read(),
@@ -111,7 +97,8 @@ impl ModelContainer {
 
     async fn run(&mut self, recipe: &Recipe, launch: &Launch, log: &Log) -> Result<()> {
         let running = self.engine.start(recipe).await.context("cannot start its container")?;
-        let Some(Running { pid, addresses }) = running else { return Ok(()) };
+        let Some(Running { pid, stop_signal: named, addresses }) = running else { return Ok(()) };
+        self.stop_signal = stop_signal(named.as_deref());
         (self.first, self.addresses) = (FirstProcess::find(pid)?, addresses);
         log.note(&format!("started container {} with pid {pid}", self.name));
         if recipe.gpus == gpus::Route::None {
@@ -137,10 +124,6 @@ impl ModelContainer {
         self.first.as_ref().map(|first| first.pid)
     }
 
-    fn process(&self) -> Option<Process> {
-        Process::new(self.pid()? as i32).ok()
-    }
-
     pub fn address(&self, port: Option<u16>) -> Option<SocketAddr> {
         self.addresses.get(&port.unwrap_or(self.port)).copied()
     }
@@ -159,7 +142,7 @@ impl ModelContainer {
     }
 
     fn check_listening(&self, port: u16) -> Result<()> {
-        let tables = self.process().into_iter().flat_map(|it| [it.tcp(), it.tcp6()]);
+        let tables = self.first.iter().flat_map(|it| [it.process.tcp(), it.process.tcp6()]);
         let listening =
             tables.flatten().flatten().filter(|socket| socket.state == TcpState::Listen);
         let (hidden, open): (Vec<_>, Vec<_>) = (listening.map(|socket| socket.local_address))
@@ -178,73 +161,93 @@ impl ModelContainer {
         }
     }
 
-    pub async fn exec(&self, command: &[String]) -> Result<()> {
-        match self.engine.exec(&self.name, command).await {
-            Ok(0) => Ok(()),
-            Ok(code) => bail!("{:?} exited with status {code}", command[0]),
-            Err(error) => Err(error.context(format!("cannot run {:?}", command[0]))),
+    /// The engine cannot stop a run that timed out, so the next run does.
+    pub async fn exec(&self, command: &[String]) -> Result<Ending> {
+        let unfinished = self.unfinished_execs.borrow().get(command).cloned();
+        if let Some(id) = unfinished
+            && let Some(pid) = self.engine.exec_pid(&id).await?
+        {
+            let is_killed = self.first.as_ref().is_some_and(|first| first.kill_group_inside(pid));
+            ensure!(is_killed, "the last run of {:?} has not ended", command[0]);
         }
+        let running = async {
+            let id = self.engine.create_exec(&self.name, command).await?;
+            self.unfinished_execs.borrow_mut().insert(command.into(), id.clone());
+            self.engine.run_exec(&id).await
+        };
+        let code = running.await.with_context(|| format!("cannot run {:?}", command[0]))?;
+        self.unfinished_execs.borrow_mut().remove(command);
+        Ok(Ending::Status(code as i32))
+    }
+
+    /// A hung engine can still answer a ping, so it is asked about containers.
+    pub async fn check_engine(&self) -> Result<()> {
+        timeout(ANSWER_LIMIT, self.engine.exists(&self.name)).await.context(Unreachable)?.map(drop)
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
         self.first.as_ref()?.cpu.as_ref()?.read()
     }
 
+    pub fn memory_kills(&self) -> Option<u64> {
+        self.first.as_ref()?.memory_kills.as_ref()?.read()
+    }
+
     async fn ended(&self) {
         if let Some(first) = &self.first {
-            let _ = first.handle.readable().await;
+            first.ended().await;
         }
         // Attaching now would make Podman set it up again, and forget how it ended.
         self.over.cancel();
     }
 
-    pub async fn exit(&self) -> String {
+    pub async fn exit(&self) -> Death {
         self.ended().await;
         // Engines miss some kills for memory. Its cgroup is about to be removed, so the host's
         // count may have to do.
-        let own_kills = self.first.as_ref().and_then(|first| first.memory_kills.as_ref()?.read());
+        let own_kills = self.memory_kills();
         let any_on_host = KillCount::of_host().read() > self.earlier_memory_kills;
-        match timeout(POST_MORTEM_LIMIT, self.engine.wait(&self.name)).await {
-            _ if own_kills > Some(0) => out_of_memory(self.memory),
-            Ok(Ok(Exit { out_of_memory: true, .. })) => out_of_memory(self.memory),
-            Ok(Ok(Exit { code: KILLED, .. })) if own_kills.is_none() && any_on_host => {
-                out_of_memory(self.memory)
-            }
-            Ok(Ok(Exit { code, .. })) => format!("exited with status {code}"),
-            Ok(Err(_)) | Err(_) => "stopped, and its container engine does not say why".into(),
-        }
+        let Ok(Ok(Exit { code, out_of_memory })) =
+            timeout(POST_MORTEM_LIMIT, self.engine.wait(&self.name)).await
+        else {
+            return Death { ending: None, out_of_memory: own_kills > Some(0) };
+        };
+        let ending = match code {
+            KILLED => Ending::Signal(Some(Signal::SIGKILL)),
+            code => Ending::Status(code as i32),
+        };
+        let out_of_memory =
+            out_of_memory || own_kills.map_or(code == KILLED && any_on_host, |kills| kills > 0);
+        Death { ending: Some(ending), out_of_memory }
     }
 
-    /// The kernel drops a signal that a container's first process has no handler for. Anywhere
-    /// else it would have ended the process, so there is nothing to wait for.
+    /// A signal with no handler would have ended the process anywhere else, so there is nothing to
+    /// wait for.
     pub async fn terminate(&self) {
-        let status = self.process().and_then(|process| process.status().ok());
-        let bit = 1 << (Signal::SIGTERM as u32 - 1);
-        if status.is_some_and(|status| (status.sigcgt | status.sigblk) & bit != 0) {
-            self.over.cancel();
-            while self.engine.stop(&self.name, STOP_GRACE).await.is_err() {
-                if timeout(ENGINE_PAUSE, self.ended()).await.is_ok() {
-                    break;
-                }
-            }
+        if self.first.as_ref().is_some_and(|first| first.heeds(self.stop_signal)) {
+            self.end_with(self.stop_signal).await;
         }
     }
 
     /// A dead container that the engine cannot remove now is cleared away by the agent.
     pub async fn finish(&self) {
-        self.over.cancel();
-        while self.engine.remove(&self.name).await.is_err() {
-            if let Some(first) = &self.first {
-                let _ = rustix::process::pidfd_send_signal(
-                    &first.handle,
-                    rustix::process::Signal::KILL,
-                );
+        self.end_with(Signal::SIGKILL).await;
+        let _ = timeout(ANSWER_LIMIT, self.engine.remove(&self.name)).await;
+    }
+
+    async fn end_with(&self, signal: Signal) {
+        let through_engine = async {
+            while self.engine.signal(&self.name, signal as i32).await.is_err() {
+                sleep(ENGINE_PAUSE).await;
             }
-            if timeout(ENGINE_PAUSE, self.ended()).await.is_ok() {
-                break;
-            }
+            std::future::pending().await
+        };
+        let needs_engine = self.first.as_ref().is_some_and(|first| !first.signal(signal));
+        tokio::select! {
+            biased;
+            () = self.ended() => {}
+            () = through_engine, if needs_engine => {}
         }
-        self.ended().await;
     }
 }
 

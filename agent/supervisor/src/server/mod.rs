@@ -3,15 +3,19 @@
 mod children;
 mod container;
 mod environment;
+mod first_process;
 mod process;
 
+use std::cell::Cell;
 use std::io::PipeWriter;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
 use tokio::sync::oneshot;
 
+use self::children::Ending;
 use self::container::ModelContainer;
 use self::environment::Environment;
 use self::process::ModelProcess;
@@ -19,10 +23,26 @@ use crate::log::Log;
 use crate::protocol::Launch;
 use crate::redaction::Redacted;
 
-/// From SIGTERM to SIGKILL.
-pub const STOP_GRACE: Duration = Duration::from_secs(30);
+/// Somebody has removed the container's image. Only the agent can pull it again.
+#[derive(Debug)]
+pub struct ImageGone;
+
+impl std::fmt::Display for ImageGone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("its image has been removed from the host")
+    }
+}
+
+struct Death {
+    /// Unknown if a container's engine is away.
+    ending: Option<Ending>,
+    /// Some process of this run was killed for memory.
+    out_of_memory: bool,
+}
 
 pub struct Server<'a> {
+    log: Log,
+    logged_memory_kills: Cell<u64>,
     launch: &'a Launch,
     runs_as: Kind<'a>,
     last_output: oneshot::Receiver<Vec<String>>,
@@ -42,7 +62,13 @@ impl<'a> Server<'a> {
                 Kind::Container(ModelContainer::start(launch, plan, log, output).await?.into())
             }
         };
-        Ok(Self { launch, runs_as, last_output })
+        Ok(Self {
+            log: log.clone(),
+            logged_memory_kills: Cell::new(0),
+            launch,
+            runs_as,
+            last_output,
+        })
     }
 
     /// `None` for a container that exited at once.
@@ -85,9 +111,39 @@ impl<'a> Server<'a> {
     /// Runs a command beside the server, and fails unless it exits with 0.
     pub async fn exec(&self, command: &[String]) -> Result<()> {
         let words = |port| Environment::of(self.launch, port).words(command);
+        let ending = match &self.runs_as {
+            Kind::Process(process) => process.exec(&words(process.port)).await?,
+            Kind::Container(container) => container.exec(&words(container.port)).await?,
+        };
+        ensure!(ending == Ending::Status(0), "{:?} {ending}", command[0]);
+        Ok(())
+    }
+
+    /// Whether commands can be run beside it at all.
+    pub async fn check_engine(&self) -> Result<()> {
         match &self.runs_as {
-            Kind::Process(process) => process.exec(&words(process.port)).await,
-            Kind::Container(container) => container.exec(&words(container.port)).await,
+            Kind::Process(_) => Ok(()),
+            Kind::Container(container) => container.check_engine().await,
+        }
+    }
+
+    /// A server can outlive the loss of a worker, and say nothing of it.
+    pub fn log_memory_kills(&self) {
+        let kills = match &self.runs_as {
+            Kind::Process(process) => process.memory_kills(),
+            Kind::Container(container) => container.memory_kills(),
+        };
+        if kills.is_some_and(|kills| kills > self.logged_memory_kills.replace(kills)) {
+            self.log.note(&format!("one of its processes {}", self.out_of_memory()));
+        }
+    }
+
+    fn out_of_memory(&self) -> String {
+        match self.launch.template.resources.memory {
+            Some(limit) => {
+                format!("ran out of memory at its limit of {limit}; raise resources.memory")
+            }
+            None => "was killed because its host ran out of memory".into(),
         }
     }
 
@@ -101,9 +157,17 @@ impl<'a> Server<'a> {
 
     /// Waits for its first process to end, and says how it did. Cancel-safe.
     pub async fn exit(&self) -> String {
-        match &self.runs_as {
+        let Death { ending, out_of_memory } = match &self.runs_as {
             Kind::Process(process) => process.exit().await,
             Kind::Container(container) => container.exit().await,
+        };
+        match (ending, out_of_memory) {
+            (None, false) => "stopped, and its container engine does not say why".into(),
+            (Some(ending), false) => ending.to_string(),
+            (None | Some(Ending::Signal(Some(Signal::SIGKILL))), true) => self.out_of_memory(),
+            (Some(ending), true) => {
+                format!("{ending}; earlier, one of its processes {}", self.out_of_memory())
+            }
         }
     }
 
@@ -136,11 +200,4 @@ fn record_output(
     let secrets = launch.secrets.values().map(|secret| secret.0.clone()).collect();
     std::thread::spawn(move || finished.send(log.record(Redacted::new(output, secrets))));
     Ok((input, last_output))
-}
-
-fn out_of_memory(limit: Option<berth_model::units::Memory>) -> String {
-    match limit {
-        Some(limit) => format!("ran out of memory at its limit of {limit}; raise resources.memory"),
-        None => "was killed because its host ran out of memory".into(),
-    }
 }

@@ -16,9 +16,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::{self, Gid, Pid, Uid};
 use tokio::net::TcpStream;
 
+use super::Death;
 use super::children::{Children, Ending};
 use super::environment::Environment;
-use super::out_of_memory;
 use crate::cgroup::Cgroup;
 use crate::log::Log;
 use crate::process_tree;
@@ -68,7 +68,7 @@ impl<'a> ModelProcess<'a> {
             .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     }
 
-    pub async fn exec(&self, words: &[String]) -> Result<()> {
+    pub async fn exec(&self, words: &[String]) -> Result<Ending> {
         struct Running<'a>(&'a Children, Pid);
         impl Drop for Running<'_> {
             fn drop(&mut self) {
@@ -78,21 +78,20 @@ impl<'a> ModelProcess<'a> {
         let spawned = self.children.spawn(command(self.launch, self.port, words)?);
         let pid = spawned.map_err(|error| explain(self.launch, &words[0], &error))?;
         let _killed_on_timeout = Running(&self.children, pid);
-        let ending = self.children.ending(pid).await;
-        ensure!(ending == Ending::Status(0), "{:?} {ending}", words[0]);
-        Ok(())
+        Ok(self.children.ending(pid).await)
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
         self.launch.cgroup.as_ref().map_or_else(process_tree::cpu_time, Cgroup::cpu_time)
     }
 
-    pub async fn exit(&self) -> String {
-        let ending = self.children.ending(self.leader()).await;
-        if self.launch.cgroup.as_ref().and_then(Cgroup::memory_kills) > self.earlier_memory_kills {
-            return out_of_memory(self.launch.template.resources.memory);
-        }
-        ending.to_string()
+    pub fn memory_kills(&self) -> Option<u64> {
+        self.launch.cgroup.as_ref()?.memory_kills()?.checked_sub(self.earlier_memory_kills?)
+    }
+
+    pub async fn exit(&self) -> Death {
+        let ending = Some(self.children.ending(self.leader()).await);
+        Death { ending, out_of_memory: self.memory_kills() > Some(0) }
     }
 
     pub async fn terminate(&self) {

@@ -34,7 +34,10 @@ async fn a_probe_that_hangs_is_killed_and_a_start_that_never_ends_fails() {
     let dev = Dev::start("").await;
     let probes = "probes: {ready: {exec: [sleep, 600], timeout: 1s}, startTimeout: 2s}";
     let failure = dev.try_apply(&dev.sandbox.spec("m", probes), "").await.failed();
-    assert_has(&failure, "not ready after probes.startTimeout (2s)");
+    assert_has(
+        &failure,
+        ": the server was not ready after probes.startTimeout (2s); its health check took",
+    );
     let sleepers =
         async || dev.sandbox.processes().into_iter().filter(|it| it.1 == "sleep 600").count();
     until("no probe is left", sleepers, |count| *count == 0).await;
@@ -82,4 +85,15 @@ async fn logging_is_switched_off_and_on_without_a_restart() {
     };
     let logs = until("its output is kept", logs, |logs| logs.contains("public")).await;
     assert!(!logs.contains("private") && !logs.contains("is loading"), "{logs}");
+}
+
+#[tokio::test]
+async fn a_server_whose_every_slot_hangs_in_mid_stream_is_taken_out() {
+    let dev = Dev::start("").await;
+    dev.deploy("m", "concurrencyLimit: 1\nprobes: {stall: 1s}").await;
+    let stream = dev.caller().await.open_stream("m").await;
+    dev.until("m", "it is out", |it| problem(it).contains("no request has made progress")).await;
+    dev.sandbox.write("m/finish", "");
+    assert_eq!(Caller::text(stream).await, "last\n");
+    assert_eq!(dev.until("m", "it is back", |it| it.ready == 1).await.replicas[0].restarts, 0);
 }
