@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use berth_gpu::sim::{SimulatedGpus, User};
 use berth_gpu::{Demand, Ledger, Monitor, Nvml, Rules, Stage, Steward, Tenant};
 use berth_model::assignment::Assignments;
@@ -33,7 +33,13 @@ impl Record for SavedLedger {
 
 /// Blocks until the GPUs have been read once.
 pub fn start(choice: GpuChoice, rules: Rules, dir: &Path, demand: Demand) -> Result<Monitor> {
-    let (SavedLedger(ledger), dir) = (SavedLedger::load(dir)?.unwrap_or_default(), dir.to_owned());
+    let saved = SavedLedger::load(dir).map_err(|error| {
+        anyhow!(
+            "{error:#}; to start without it, delete it: quarantines are then forgotten, and the \
+             partitions that berth made count as yours"
+        )
+    })?;
+    let (SavedLedger(ledger), dir) = (saved.unwrap_or_default(), dir.to_owned());
     let save = move |ledger: &Ledger| {
         SavedLedger(ledger.clone()).save(&dir).map_err(|error| format!("{error:#}"))
     };
@@ -50,15 +56,16 @@ pub fn start(choice: GpuChoice, rules: Rules, dir: &Path, demand: Demand) -> Res
 pub type Running<'a> = (&'a ReplicaId, &'a Booking, Option<&'a Status>);
 
 pub fn demand<'a>(assigned: &Assignments, running: impl Iterator<Item = Running<'a>>) -> Demand {
-    let tenant = |id: &ReplicaId, booking: &Booking, stage| {
+    let tenant = |id: &ReplicaId, booking: &Booking, stage, server| {
         let claims = booking.claims.clone();
-        (!claims.is_empty()).then(|| (id.clone(), Tenant { claims, stage }))
+        (!claims.is_empty()).then(|| (id.clone(), Tenant { claims, stage, server }))
     };
     let assignments = assigned.replicas.iter();
     let mut tenants: BTreeMap<_, _> =
-        assignments.filter_map(|(id, it)| tenant(id, &it.booking, Stage::Assigned)).collect();
+        assignments.filter_map(|(id, it)| tenant(id, &it.booking, Stage::Assigned, None)).collect();
     tenants.extend(running.filter_map(|(id, booking, status)| {
-        tenant(id, booking, Stage::Running { ancestor: status.and_then(|it| it.ancestor) })
+        let stage = Stage::Running { ancestor: status.and_then(|it| it.ancestor) };
+        tenant(id, booking, stage, status.and_then(|it| it.life.pid))
     }));
     Demand { tenants, cleared: assigned.cleared.clone() }
 }
@@ -79,4 +86,18 @@ pub fn simulate_use<'a>(
             })
         })
     }));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_ledger_is_refused_with_the_remedy() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join(SavedLedger::FILE), "ber").unwrap();
+        let started = start(GpuChoice::Nvml, Rules::default(), dir.path(), Demand::default());
+        let error = started.err().unwrap().to_string();
+        assert!(error.contains("gpus: it is damaged") && error.contains("delete it"), "{error}");
+    }
 }

@@ -267,7 +267,7 @@ impl Agent {
         }
         for (id, remedy) in self.gpus.take_remedies() {
             match remedy {
-                Remedy::Restart(reason) => self.runtime.restart(&id, reason),
+                Remedy::Restart { reason, .. } => self.runtime.restart(&id, reason),
                 Remedy::Relaunch => {
                     tracing::warn!("the partition of replica {id} is gone; starting it anew");
                     // Being assigned still, it is launched again once it has stopped.

@@ -19,8 +19,12 @@ impl GpuUse<'_> {
     pub fn of_replica(&self, id: &ReplicaId, booking: &Booking, status: &Status) -> ReplicaUse {
         let cpu = status.cpu.map(|used| Load::from_ratio(used.0 as f64 / booking.cpu.0 as f64));
         let duty = self.duty(id, booking);
-        let on_part = booking.claims.iter().any(|claim| claim.part != Part::Whole);
-        let gpu_from_requests = on_part && duty.is_none();
+        // A device that is not being read at all may well have a duty cycle, which is unknown.
+        let is_read = |claim| {
+            self.host.device_of(claim).is_some_and(|it| self.readings.usage.contains_key(it))
+        };
+        let on_read_part = booking.claims.iter().any(|it| it.part != Part::Whole && is_read(it));
+        let gpu_from_requests = on_read_part && duty.is_none();
         // `busy` first appears a second after readiness. Until then duty may still show the loading.
         let gpu = if gpu_from_requests { status.busy } else { status.busy.and(duty) };
         let gpu_memory = self.readings.replicas.get(id).and_then(|own| own.memory);
@@ -62,8 +66,15 @@ mod tests {
         part: impl Fn(&Inventory) -> Part,
         own: Option<DeviceUse>,
     ) -> (ReplicaUse, bool) {
+        measure_with(Steward::observing(SimulatedGpus::from(machine)).read(), part, own)
+    }
+
+    fn measure_with(
+        mut readings: Readings,
+        part: impl Fn(&Inventory) -> Part,
+        own: Option<DeviceUse>,
+    ) -> (ReplicaUse, bool) {
         let id: ReplicaId = "m-1".parse().unwrap();
-        let mut readings = Steward::observing(SimulatedGpus::from(machine)).read();
         readings.replicas.extend(own.map(|own| (id.clone(), own)));
         let host = Inventory {
             zone: "a".parse().unwrap(),
@@ -97,9 +108,21 @@ mod tests {
         assert_eq!((unseen.gpu, unseen.gpu_from_requests), (Some(Load::percent(70)), true));
     }
 
+    fn first(host: &Inventory) -> Part {
+        Part::Partition(host.gpus[0].partitions()[0].uuid.clone())
+    }
+
+    #[test]
+    fn a_partitions_use_is_unknown_while_the_driver_gives_no_readings() {
+        let machine = Machine::of("h100-80gb", 1).with_partitions(0, &[("1g.10gb", 0)]);
+        let mut readings = Steward::observing(SimulatedGpus::from(machine)).read();
+        readings.usage.clear();
+        let (used, _) = measure_with(readings, first, None);
+        assert_eq!((used.gpu, used.gpu_from_requests), (None, false));
+    }
+
     #[test]
     fn a_partition_without_a_duty_cycle_goes_by_requests_and_never_reads_zero() {
-        let first = |host: &Inventory| Part::Partition(host.gpus[0].partitions()[0].uuid.clone());
         for (kind, percent, from_requests) in [("a100-80gb", 70, true), ("h100-80gb", 40, false)] {
             let mut machine = Machine::of(kind, 1).with_partitions(0, &[("1g.10gb", 0)]);
             machine.cards[0].instance_mut(1).unwrap().work.load = Load::percent(40);

@@ -17,6 +17,8 @@ pub struct Demand {
 pub struct Tenant {
     pub claims: Vec<Claim>,
     pub stage: Stage,
+    /// Its server's pid, which changes with each restart.
+    pub server: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +39,23 @@ pub(crate) struct Occupant<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// Start its server again on the same devices, for this reason.
-    Restart(String),
+    /// Start its server again on the same devices. `server` is the pid that was at fault.
+    Restart { server: u32, reason: String },
     /// Its partition was destroyed from outside, and the new one may have another UUID.
     Relaunch,
 }
 
 impl Demand {
+    /// Not so a restart of a server that has ended by itself, which would hit its successor.
+    pub(crate) fn still_needs(&self, id: &ReplicaId, remedy: &Remedy) -> bool {
+        let Remedy::Restart { server, .. } = remedy else { return true };
+        self.tenants.get(id).is_some_and(|tenant| tenant.server == Some(*server))
+    }
+
+    pub(crate) fn servers(&self) -> BTreeMap<ReplicaId, u32> {
+        self.tenants.iter().filter_map(|(id, it)| Some((id.clone(), it.server?))).collect()
+    }
+
     pub(crate) fn claims_on<'a>(
         &'a self,
         card: &'a DeviceId,

@@ -65,10 +65,8 @@ impl Ledger {
 
 impl Entry {
     pub fn place_of(&self, slice: &Slice) -> Option<Place> {
-        let Profile { id, shape } =
-            self.profiles.iter().find(|profile| profile.shape.profile == slice.profile)?;
-        let is_legal = shape.size == slice.size && shape.starts.contains(&slice.start);
-        is_legal.then_some(Place { profile_id: *id, start: slice.start, size: slice.size })
+        let profile = self.profiles.iter().find(|profile| profile.shape.allows(slice))?;
+        Some(Place { profile_id: profile.id, start: slice.start, size: slice.size })
     }
 
     pub fn owns(&self, instance: &Instance) -> bool {
@@ -106,9 +104,11 @@ impl Entry {
         }
     }
 
-    pub fn conclude(&mut self, change: Change, succeeded: bool) {
+    /// `was_on` is the MIG mode before the change.
+    pub fn conclude(&mut self, change: Change, succeeded: bool, was_on: bool) {
         match (change, succeeded) {
-            (Change::SetMode(_), true) => self.switch_needs_reset = false,
+            // Calling a switch off shows nothing about the next one.
+            (Change::SetMode(on), true) if on != was_on => self.switch_needs_reset = false,
             // After a refusal, whatever is in that place is someone else's.
             (Change::Create(place), false) | (Change::Destroy(place), true) => {
                 self.slices.remove(&place);

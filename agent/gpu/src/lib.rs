@@ -17,14 +17,16 @@ mod samples;
 mod setbacks;
 pub mod sim;
 mod slicing;
+mod stalls;
 mod steward;
 pub mod survey;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod visits;
 mod xid;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::hardware::{DeviceId, Gpu};
 use berth_model::ids::ReplicaId;
@@ -36,7 +38,7 @@ pub use self::ledger::Ledger;
 pub use self::monitor::Monitor;
 pub use self::nvml::{Nvml, check};
 pub use self::steward::{Rules, Steward};
-use self::survey::{Change, Outage, Refusal, Survey};
+use self::survey::{Alarms, Change, Outage, Refusal, Survey};
 pub use self::xid::XidRule;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,6 +73,12 @@ impl Readings {
 
 /// Each call may block for as long as the driver does.
 pub trait GpuSource: Send + 'static {
+    /// Since the last call.
+    fn alarms(&mut self) -> Alarms;
+
+    /// From now on, these cards and no others are asked nothing.
+    fn avoid(&mut self, cards: BTreeSet<DeviceId>);
+
     fn survey(&mut self) -> Result<Survey, Outage>;
 
     /// Of whole cards. Cheap enough to ask several times between surveys.

@@ -87,7 +87,9 @@ impl Monitor {
     }
 
     pub fn take_remedies(&self) -> Vec<(ReplicaId, Remedy)> {
-        std::mem::take(&mut self.shared.state.lock().remedies)
+        let mut remedies = std::mem::take(&mut self.shared.state.lock().remedies);
+        remedies.retain(|(id, remedy)| self.demand.still_needs(id, remedy));
+        remedies
     }
 
     pub fn set_demand(&mut self, demand: Demand) {
@@ -166,7 +168,7 @@ impl Worker {
         self.waiting.retain(|request| !request.answer.is_closed());
         let mut demand = self.demand.clone();
         for Request { replica, claims, .. } in &self.waiting {
-            let tenant = Tenant { claims: claims.clone(), stage: Stage::Readying };
+            let tenant = Tenant { claims: claims.clone(), stage: Stage::Readying, server: None };
             demand.tenants.insert(replica.clone(), tenant);
         }
         let changes = self.steward.survey(&demand, Instant::now());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use berth_model::hardware::DeviceId;
+use berth_model::hardware::{DeviceId, IDLE_CARD_USE};
 use berth_model::ids::ReplicaId;
 use berth_model::units::Memory;
 
@@ -14,8 +14,6 @@ use crate::survey::{Card, Device, Process};
 pub const GRACE: Duration = Duration::from_secs(8);
 /// Less than any CUDA context, and more than NVIDIA's own daemons take.
 const SMALL_PROCESS: Memory = Memory::mib(128);
-/// What a desktop may take of a card.
-const CARD_SLACK: Memory = Memory::gib(1);
 /// An empty partition shows up to 64 MiB in use.
 const PARTITION_SLACK: Memory = Memory::mib(256);
 
@@ -36,7 +34,7 @@ impl Hold {
 
 /// One device's processes, by owner.
 pub struct Census<'a> {
-    device: &'a Device,
+    pub device: &'a Device,
     occupants: &'a [Occupant<'a>],
     pub owned: Vec<(&'a ReplicaId, Process)>,
     pub unowned: Vec<Process>,
@@ -60,13 +58,13 @@ impl<'a> Census<'a> {
     }
 
     /// False while an unowned process may yet turn out to be a replica's.
-    fn is_sure(&self) -> bool {
+    pub fn is_sure(&self) -> bool {
         self.unowned.is_empty() || self.occupants.iter().all(|it| it.ancestor.is_some())
     }
 
     fn hold(&self, card: &Card) -> Option<Hold> {
         let is_partition = self.device.uuid != card.device.uuid;
-        let least = if is_partition { PARTITION_SLACK } else { CARD_SLACK };
+        let least = if is_partition { PARTITION_SLACK } else { IDLE_CARD_USE };
         let slack = least.0.max(self.device.capacity.map_or(0, |all| all.0 / 20));
         let theirs: u64 = self.unowned.iter().filter_map(|it| it.memory).map(|it| it.0).sum();
         let computes =

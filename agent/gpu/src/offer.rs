@@ -78,15 +78,14 @@ fn obstacle(gpu: &Gpu, slice: Option<&Slice>) -> Option<String> {
         Slicing::Unsupported => return Some("the card has no MIG".into()),
     };
     if let Some(slice) = slice
-        && !geometry.shape(&slice.profile).is_some_and(|it| it.starts.contains(&slice.start))
+        && !geometry.allows(slice)
     {
         let names: Vec<_> = geometry.shapes.iter().map(|it| it.profile.as_str()).collect();
         return Some(format!("the driver offers no such partition; it has {}", names.join(", ")));
     }
-    let overlaps = |part: &&Partition| {
-        slice.zip(part.span(geometry)).is_none_or(|(slice, span)| slice.overlaps(span))
+    let in_the_way = match slice {
+        Some(slice) => gpu.in_the_way_of(slice, geometry),
+        None => gpu.lasting_partitions().next(),
     };
-    gpu.lasting_partitions()
-        .find(overlaps)
-        .map(|part| format!("the partition {} is in the way", part.uuid))
+    in_the_way.map(|part| format!("the partition {} is in the way", part.uuid))
 }

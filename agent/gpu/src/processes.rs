@@ -15,6 +15,10 @@ pub fn lineage(pid: u32) -> Vec<u32> {
     std::iter::successors(Some(pid), parent).take(DEEPEST_TREE).collect()
 }
 
+pub fn exists(pid: u32) -> bool {
+    stat(pid).is_some()
+}
+
 pub fn name(pid: u32) -> Option<String> {
     Some(stat(pid)?.comm)
 }

@@ -38,6 +38,13 @@ impl Cause {
 }
 
 impl Quarantine {
+    pub fn xid(&self) -> Option<u64> {
+        match self.cause {
+            Cause::ResetXid(code) | Cause::HardwareXid(code) => Some(code),
+            Cause::Lost | Cause::Advice => None,
+        }
+    }
+
     pub fn ends_at_reboot(&self) -> bool {
         matches!(self.cause, Cause::Advice | Cause::ResetXid(_))
     }

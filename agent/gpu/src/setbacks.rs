@@ -53,7 +53,18 @@ impl Setbacks {
     /// Why the first of `changes` that is being held back failed.
     pub fn explain(&self, changes: &[Change], now: Instant) -> Option<String> {
         let change = changes.iter().find(|change| self.is_paused(**change, now))?;
-        Some(format!("cannot {change}: {}", self.refusal_of(*change)?))
+        self.describe(*change)
+    }
+
+    /// Why `change` failed, however long ago.
+    pub fn describe(&self, change: Change) -> Option<String> {
+        Some(match (change, self.refusal_of(change)?) {
+            (Change::SetMode(_), why @ (Refusal::InUse | Refusal::NeedsReset)) => format!(
+                "reset needed: cannot {change}: {why}; stop whatever else has the card open, or \
+                 set the mode with `nvidia-smi -mig` and reboot"
+            ),
+            (_, why) => format!("cannot {change}: {why}"),
+        })
     }
 }
 

@@ -27,12 +27,16 @@ impl Situation<'_> {
     pub fn slicing(&self) -> Slicing {
         let shapes: Vec<_> = self.entry.profiles.iter().map(|it| it.shape.clone()).collect();
         let compute_slices = shapes.iter().map(|shape| shape.profile.compute_slices()).max();
-        let modes = [true, false].map(Change::SetMode);
+        let MigState { on, pending, .. } = *self.mig;
+        let switch_on = (!on).then_some(Change::SetMode(true));
         Slicing::Blocked(if !self.mig.privileged || self.setbacks.lacks_permission() {
             NEEDS_ROOT.into()
-        } else if self.mig.on != self.mig.pending {
+        } else if on != pending && !(on && self.entry.owns_mode) {
+            // A slice would call off berth's own switch to whole, so that one blocks nothing.
             RESET_NEEDED.into()
-        } else if let Some(why) = self.setbacks.explain(&modes, self.now) {
+        } else if let Some(why) = self.refused_probe() {
+            format!("{why} (restart the agent to try again)")
+        } else if let Some(why) = self.setbacks.explain(switch_on.as_slice(), self.now) {
             why
         } else if !self.knows_every_place() {
             "it has a partition of a kind that berth does not know".into()
@@ -48,10 +52,10 @@ impl Situation<'_> {
         if !self.mig.privileged || self.setbacks.lacks_permission() || !self.knows_every_place() {
             return None;
         }
-        let unused = self.mig.instances.iter().filter(|it| self.may_destroy(it, gpu));
+        let unused = self.mig.instances.iter().filter(|it| self.may_destroy(it));
         let mut changes: Vec<_> = unused.filter_map(|it| it.place).map(Change::Destroy).collect();
+        changes.extend(self.mode_change(gpu));
         if gpu.fault.is_none() {
-            changes.extend(self.mode_change());
             changes.extend(self.slices_needed().filter_map(|slice| self.step_towards(slice)));
         }
         changes.into_iter().find(|change| !self.setbacks.is_paused(*change, self.now))
@@ -82,14 +86,16 @@ impl Situation<'_> {
         })
     }
 
-    fn may_destroy(&self, instance: &Instance, gpu: &Gpu) -> bool {
-        let Some(place) = instance.place else { return false };
-        let was_refused = self.setbacks.refusal_of(Change::Destroy(place)).is_some();
-        let is_free = instance.device().is_none_or(|device| {
-            let is_sound = gpu.partition(&device.uuid).is_some_and(|it| it.fault.is_none());
-            device.processes.is_empty() && (is_sound || was_refused)
-        });
-        self.entry.owns(instance) && is_free && !self.is_claimed(place)
+    fn may_destroy(&self, instance: &Instance) -> bool {
+        let is_free = instance.device().is_none_or(|device| device.processes.is_empty());
+        let is_unclaimed = instance.place.is_some_and(|place| !self.is_claimed(place));
+        self.entry.owns(instance) && is_free && is_unclaimed
+    }
+
+    /// Why the mode could not be turned on to learn the profiles. No replica needs that, so it is
+    /// not tried again.
+    fn refused_probe(&self) -> Option<String> {
+        self.setbacks.describe(Change::SetMode(true)).filter(|_| self.entry.profiles.is_empty())
     }
 
     fn mode_wanted(&self) -> Option<bool> {
@@ -99,26 +105,29 @@ impl Situation<'_> {
         } else if self.needed().any(|part| matches!(part, Part::Whole | Part::Share(_))) {
             Some(false)
         } else if on != pending {
-            // Whatever was in the way may have gone.
-            Some(*pending)
+            // Left pending, it would take effect at some later reboot.
+            let needs_mig = |part: &Part| matches!(part, Part::Slice(_) | Part::Partition(_));
+            let is_wanted = self.claims().any(|(_, part)| needs_mig(part) == *pending);
+            Some(if is_wanted { *pending } else { *on })
         } else if self.claims().next().is_some() {
             None
         } else if entry.profiles.is_empty() && !self.setbacks.has_seen_mode_on {
             // Only to learn them.
-            Some(true)
+            self.refused_probe().is_none().then_some(true)
         } else {
             (entry.owns_mode && !entry.switch_needs_reset).then_some(false)
         }
     }
 
-    fn mode_change(&self) -> Option<Change> {
+    fn mode_change(&self, gpu: &Gpu) -> Option<Change> {
         let MigState { on, pending, instances, .. } = self.mig;
         if on != pending && !self.entry.owns_mode {
             // An operator is in the middle of something.
             return None;
         }
         let wanted = self.mode_wanted()?;
-        let is_idle = instances.is_empty() && self.card.device.processes.is_empty();
+        let is_idle =
+            instances.is_empty() && self.card.device.processes.is_empty() && gpu.fault.is_none();
         let calls_off_a_switch = *on == wanted && *pending != wanted;
         (calls_off_a_switch || (*on != wanted && is_idle)).then_some(Change::SetMode(wanted))
     }

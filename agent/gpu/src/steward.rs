@@ -14,10 +14,15 @@ use crate::quarantine::Cause;
 use crate::roster::Roster;
 use crate::setbacks::Setbacks;
 use crate::slicing::Situation;
-use crate::survey::{Card, Change, Outage, Refusal, Survey, Xid};
+use crate::stalls::Stalls;
+use crate::survey::{Alarms, Card, Change, Outage, Refusal, Survey, Xid};
 use crate::tally::Tally;
+use crate::visits::Visits;
 use crate::xid::{self, Class, XidRule};
 use crate::{GpuSource, Readings, offer};
+
+const IF_TAKEN_OUT: &str = "if this host no longer has GPUs, drain it, delete the file `gpus` in \
+     the agent's data directory, and restart the agent";
 
 /// What the host's operator has decided.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +41,10 @@ pub struct Steward {
     save: Save,
     roster: Roster,
     holds: Holds,
+    visits: Visits,
+    stalls: Stalls,
+    /// As of the last survey, and so from before any XID that the next one reads.
+    servers: BTreeMap<ReplicaId, u32>,
     setbacks: BTreeMap<DeviceId, Setbacks>,
     readings: Readings,
     remedies: Vec<(ReplicaId, Remedy)>,
@@ -57,6 +66,9 @@ impl Steward {
             ledger,
             save: Box::new(save),
             holds: Holds::default(),
+            visits: Visits::default(),
+            stalls: Stalls::default(),
+            servers: BTreeMap::new(),
             setbacks: BTreeMap::new(),
             readings: Readings::default(),
             remedies: Vec::new(),
@@ -91,32 +103,29 @@ impl Steward {
 
     /// Returns the changes to [`apply`](Self::apply) before surveying again.
     pub(crate) fn survey(&mut self, demand: &Demand, now: Instant) -> Vec<(DeviceId, Change)> {
-        let survey = match self.source.survey() {
+        let servers = std::mem::replace(&mut self.servers, demand.servers());
+        let survey = match self.ask(demand, now) {
             Ok(survey) => survey,
             Err(outage) => {
-                let gpus = self.roster.gpus(&self.ledger);
-                let mut readings = Readings { gpus, ..Readings::default() };
-                // Otherwise it is an ordinary host without GPUs.
-                if outage != Outage::NoDriver || !readings.gpus.is_empty() {
-                    readings.fail_driver(outage.to_string());
-                }
-                self.publish(readings);
+                self.publish_outage(&outage, demand);
                 return Vec::new();
             }
         };
-        self.ledger.enter_boot(&survey.boot);
-        self.obey_clearing(demand, &survey);
         let mut tally = Tally::default();
         for card in &survey.cards {
             self.read_back(card, demand, now);
             let situation = self.situation(card, demand, now);
             let mut gpu = offer::describe(card, situation.as_ref(), self.rules.manage_mig);
-            tally.inspect(card, &mut gpu, demand, &mut self.holds, now);
+            tally.inspect(card, &mut gpu, demand, &mut self.holds, &mut self.visits, now);
             self.roster.update(gpu);
         }
         self.holds.retain(|device| tally.usage.contains_key(device));
-        let driver_fault = self.roster.call_roll(&survey, &mut self.ledger);
-        survey.xids.iter().for_each(|xid| self.answer_xid(xid, &survey, demand, &tally));
+        let driver_fault = self.roster.call_roll(&survey, &mut self.ledger, now);
+        for xid in &survey.xids {
+            self.condemn_for(xid);
+            self.restart_for(xid, &survey, demand, &servers);
+        }
+        self.visits.expire(now);
         if let Err(error) = self.keep_ledger() {
             tracing::error!("{error}");
         }
@@ -135,7 +144,52 @@ impl Steward {
         changes.collect()
     }
 
+    /// Alarms come first, since they tell which cards would keep the survey waiting.
+    fn ask(&mut self, demand: &Demand, now: Instant) -> Result<Survey, Outage> {
+        let Alarms { xids, slow } = self.source.alarms();
+        slow.into_iter().for_each(|card| self.stalls.note(card, now));
+        xids.iter().for_each(|xid| self.condemn_for(xid));
+        let mut all_xids = xids;
+        loop {
+            let avoided = self.cards_to_avoid(now);
+            self.source.avoid(avoided.clone());
+            let mut survey = self.source.survey()?;
+            all_xids.append(&mut survey.xids);
+            self.ledger.enter_boot(&survey.boot);
+            self.obey_clearing(demand, &survey);
+            // Otherwise a reboot or an operator has just freed a card that was skipped.
+            if self.cards_to_avoid(now) == avoided {
+                all_xids
+                    .iter()
+                    .for_each(|it| tracing::warn!("{} reports XID {}", it.card, it.code));
+                return Ok(Survey { xids: all_xids, ..survey });
+            }
+        }
+    }
+
+    fn cards_to_avoid(&self, now: Instant) -> BTreeSet<DeviceId> {
+        let condemned = self.ledger.cards.iter().filter_map(|(card, entry)| {
+            let code = entry.quarantine.as_ref()?.xid()?;
+            (xid::stalls_calls(code) || self.stalls.has_stalled(card)).then_some(card)
+        });
+        condemned.chain(self.stalls.resting(now)).cloned().collect()
+    }
+
+    fn publish_outage(&mut self, outage: &Outage, demand: &Demand) {
+        let mut readings = Readings { gpus: self.roster.gpus(&self.ledger), ..Readings::default() };
+        if *outage != Outage::NoDriver || !readings.gpus.is_empty() {
+            readings.fail_driver(outage.to_string());
+        } else if !self.ledger.cards.is_empty() || !demand.tenants.is_empty() {
+            // It had cards before this agent started, so it is no ordinary CPU host.
+            readings.fail_driver(format!("{outage}; {IF_TAKEN_OUT}"));
+        }
+        // An XID may have come just before. The next survey reports a failure.
+        let _ = self.keep_ledger();
+        self.publish(readings);
+    }
+
     pub(crate) fn apply(&mut self, card: &DeviceId, change: Change, now: Instant) {
+        let was_on = self.gpu(card).is_some_and(|gpu| gpu.mig.is_some());
         self.ledger.entry(card).intend(change);
         let outcome = self.keep_ledger().map_err(Refusal::Other);
         let outcome = outcome.and_then(|()| self.source.change(card, change));
@@ -145,7 +199,7 @@ impl Steward {
             Err(refusal) if setbacks.refusal_of(change) == Some(refusal) => {}
             Err(refusal) => tracing::warn!("{card}: cannot {change}: {refusal}"),
         }
-        self.ledger.entry(card).conclude(change, outcome.is_ok());
+        self.ledger.entry(card).conclude(change, outcome.is_ok(), was_on);
         setbacks.note(change, outcome, now);
         // The next survey tries again, and reports a failure.
         let _ = self.keep_ledger();
@@ -170,10 +224,12 @@ impl Steward {
             return Poll::Ready(Err("the driver lists no such card".into()));
         };
         let refusal = || {
-            let Part::Slice(slice) = &claim.part else { return None };
+            let setbacks = self.setbacks.get(&gpu.uuid)?;
+            let Part::Slice(slice) = &claim.part else {
+                return setbacks.explain(&[Change::SetMode(false)], now);
+            };
             let place = self.ledger.cards.get(&gpu.uuid)?.place_of(slice)?;
-            let steps = [Change::Create(place), Change::AddCompute(place)];
-            self.setbacks.get(&gpu.uuid)?.explain(&steps, now)
+            setbacks.explain(&[Change::Create(place), Change::AddCompute(place)], now)
         };
         match offer::resolve(gpu, &claim.part) {
             // Its last user may still be letting go.
@@ -200,9 +256,14 @@ impl Steward {
 
     fn obey_clearing(&mut self, demand: &Demand, survey: &Survey) {
         for (uuid, order) in &demand.cleared {
-            let is_listed = survey.cards.iter().any(|card| card.device.uuid == *uuid);
-            let was_taken_out = !is_listed && survey.unreadable.is_empty();
-            if self.ledger.entry(uuid).obey_clearing(*order) && was_taken_out {
+            if !self.ledger.entry(uuid).obey_clearing(*order) {
+                continue;
+            }
+            self.stalls.forgive(uuid);
+            let is_listed = survey.skipped.contains(uuid)
+                || survey.cards.iter().any(|card| card.device.uuid == *uuid);
+            // It was taken out. Cards that are denied to the agent may be so for good.
+            if !is_listed && survey.unreadable.iter().all(|why| *why == Refusal::NoPermission) {
                 self.roster.forget(uuid);
             }
         }
@@ -228,28 +289,36 @@ impl Steward {
         entry.slices.retain(|place, _| self.rules.manage_mig || claimed.contains(place));
     }
 
-    fn answer_xid(&mut self, xid: &Xid, survey: &Survey, demand: &Demand, tally: &Tally) {
-        let &Xid { ref card, code, instance } = xid;
-        tracing::warn!("{card} reports XID {code}");
-        let Some(gpu) = self.roster.get(card) else { return };
+    fn condemn_for(&mut self, &Xid { ref card, code, .. }: &Xid) {
         let cause = match xid::classify(code, &self.rules.xids) {
-            Class::Ignore => return,
+            Class::Ignore | Class::Restart => return,
             Class::Reset => Cause::ResetXid(code),
             Class::Hardware => Cause::HardwareXid(code),
-            Class::Restart => {
-                let Some(device) = survey.device_of(card, instance) else { return };
-                // The event names no process. Among several, the culprit's probes will find it.
-                if let [only] = &demand.occupants(gpu, device)[..]
-                    && !tally.visited.contains(device)
-                    && !self.remedies.iter().any(|(id, _)| id == only.id)
-                {
-                    let why = format!("{device} reported XID {code}");
-                    self.remedies.push((only.id.clone(), Remedy::Restart(why)));
-                }
-                return;
-            }
         };
-        self.ledger.entry(card).condemn(&gpu.kind, cause);
+        if let Some(gpu) = self.roster.get(card) {
+            self.ledger.entry(card).condemn(&gpu.kind, cause);
+        }
+    }
+
+    /// The event names no process. Where it could be another's, the culprit's probes will find it.
+    fn restart_for(
+        &mut self,
+        &Xid { ref card, code, instance }: &Xid,
+        survey: &Survey,
+        demand: &Demand,
+        servers: &BTreeMap<ReplicaId, u32>,
+    ) {
+        if xid::classify(code, &self.rules.xids) == Class::Restart
+            && let Some(gpu) = self.roster.get(card)
+            && let Some(device) = survey.device_of(card, instance)
+            && let [only] = &demand.occupants(gpu, device)[..]
+            && let Some(&server) = servers.get(only.id)
+            && !self.visits.was_visited(device)
+            && !self.remedies.iter().any(|(id, _)| id == only.id)
+        {
+            let reason = format!("{device} reported XID {code}");
+            self.remedies.push((only.id.clone(), Remedy::Restart { server, reason }));
+        }
     }
 
     fn keep_ledger(&mut self) -> Result<(), String> {

@@ -1,6 +1,6 @@
 //! What a driver says and what it can be asked to change, with no judgement added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
@@ -15,8 +15,18 @@ pub struct Survey {
     pub cards: Vec<Card>,
     /// One for each card that is counted but not described. It may not even give its UUID.
     pub unreadable: Vec<Refusal>,
-    /// Since the last survey.
+    /// Counted, but not asked, or given up on for being slow.
+    pub skipped: Vec<DeviceId>,
+    /// Since they were last read.
     pub xids: Vec<Xid>,
+}
+
+/// What can be learnt without asking any card.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Alarms {
+    pub xids: Vec<Xid>,
+    /// The cards that have kept a call waiting. Each is skipped until it has been reported here.
+    pub slow: BTreeSet<DeviceId>,
 }
 
 impl Survey {
@@ -41,6 +51,14 @@ pub struct Card {
     pub needs_reset: Option<bool>,
     /// The kernel keeps its file cache in this card's memory, which so stays in use.
     pub is_numa_node: bool,
+}
+
+impl Card {
+    /// Its partitions, and then itself.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        let instances = self.mig.iter().flat_map(|mig| &mig.instances);
+        instances.filter_map(Instance::device).chain([&self.device])
+    }
 }
 
 /// A card or a partition.
@@ -155,8 +173,10 @@ impl fmt::Display for Change {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("the card has fallen off the bus or needs a reset")]
+    #[error("the card has fallen off the bus")]
     Lost,
+    #[error("the card needs a reset")]
+    NeedsReset,
     #[error("this process lacks the permission")]
     NoPermission,
     #[error("another process is using it")]

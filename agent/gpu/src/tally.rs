@@ -1,9 +1,9 @@
 //! Adds up what one survey shows of the use of devices, by device and by replica.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use berth_model::hardware::{DeviceId, Gpu};
+use berth_model::hardware::{DeviceId, Gpu, Slicing};
 use berth_model::ids::ReplicaId;
 use berth_model::limits::MAX_STRANGERS_PER_HOST;
 use berth_model::report::{DeviceUse, Stranger};
@@ -12,14 +12,17 @@ use berth_model::units::{Load, Memory};
 use crate::demand::Demand;
 use crate::occupancy::{Census, Holds};
 use crate::processes;
-use crate::survey::{Card, Device, Instance, Process};
+use crate::survey::{Card, Device, Process};
+use crate::visits::Visits;
+
+/// Every project may see this, so it names no process.
+const KEPT_WHOLE: &str =
+    "MIG mode cannot be turned on while a process that is no replica's is on it";
 
 #[derive(Default)]
 pub struct Tally {
     pub usage: BTreeMap<DeviceId, DeviceUse>,
     pub strangers: Vec<Stranger>,
-    /// Devices that have a process which is no replica's.
-    pub visited: BTreeSet<DeviceId>,
     processes: BTreeMap<ReplicaId, Vec<Process>>,
 }
 
@@ -31,10 +34,10 @@ impl Tally {
         gpu: &mut Gpu,
         demand: &Demand,
         holds: &mut Holds,
+        visits: &mut Visits,
         now: Instant,
     ) {
-        let instances = card.mig.iter().flat_map(|mig| &mig.instances);
-        for device in instances.filter_map(Instance::device).chain([&card.device]) {
+        for device in card.devices() {
             let Device { uuid, duty, used, .. } = device;
             self.usage.insert(uuid.clone(), DeviceUse { duty: *duty, memory: *used });
             if *uuid == gpu.uuid && gpu.mig.is_some() {
@@ -45,12 +48,22 @@ impl Tally {
             for (owner, process) in &census.owned {
                 self.processes.entry((*owner).clone()).or_default().push(*process);
             }
-            self.visited.extend((!census.unowned.is_empty()).then(|| uuid.clone()));
-            let Some(hold) = holds.observe(card, &census, now) else { continue };
-            self.strangers.extend(census.unowned.iter().map(|&Process { pid, memory, .. }| {
-                Stranger { device: uuid.clone(), pid, name: processes::name(pid), memory }
+            visits.observe(&gpu.uuid, &census, now);
+            let hold = holds.observe(card, &census, now);
+            let has_stayed = |it: &&Process| visits.has_stayed(uuid, it.pid, now);
+            let strangers = census.unowned.iter().filter(|it| hold.is_some() || has_stayed(it));
+            // However small it is.
+            if strangers.clone().next().is_some() && gpu.mig.is_none() && gpu.geometry().is_some() {
+                gpu.slicing = Slicing::Blocked(KEPT_WHOLE.into());
+            }
+            self.strangers.extend(strangers.map(|&Process { pid, memory, .. }| Stranger {
+                device: uuid.clone(),
+                pid,
+                name: processes::name(pid),
+                memory,
             }));
             self.strangers.truncate(MAX_STRANGERS_PER_HOST);
+            let Some(hold) = hold else { continue };
             let mut partitions = gpu.mig.iter_mut().flat_map(|mig| &mut mig.partitions);
             let partition = partitions.find(|part| part.uuid == *uuid);
             let fault = partition.map_or(&mut gpu.fault, |part| &mut part.fault);

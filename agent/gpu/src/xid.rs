@@ -39,6 +39,11 @@ impl FromStr for XidRule {
     }
 }
 
+/// The card's firmware has stopped answering, so each call to it waits for a long timeout.
+pub fn stalls_calls(code: u64) -> bool {
+    matches!(code, 119 | 120)
+}
+
 /// By the immediate action in NVIDIA's XID catalogue. Of two rules for a code, the later wins.
 pub fn classify(code: u64, rules: &[XidRule]) -> Class {
     let usual = match code {

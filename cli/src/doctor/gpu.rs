@@ -25,6 +25,15 @@ pub fn run() -> Result<()> {
 fn findings(check: &Check) -> Vec<Finding> {
     let cards = check.survey.iter().flatten().flat_map(|survey| &survey.cards);
     let mut findings = vec![driver(check).on("driver")];
+    if !check.hidden_pids.is_empty() {
+        let problem = format!(
+            "the driver lists pids {:?}, which are not in /proc, so replicas would pass for strangers",
+            check.hidden_pids
+        );
+        let remedy = "run the agent in the host's pid namespace (`--pid host` for a container), \
+             and as root if /proc is mounted with hidepid";
+        findings.push(Verdict::failed(problem, remedy).on("processes"));
+    }
     for (uuid, calls) in &check.calls {
         if let Some(uuid) = uuid {
             let card = cards.clone().find(|card| card.device.uuid == *uuid);

@@ -134,7 +134,9 @@ impl Refusals {
             format!("{} {misfit}{quote}", count_of(*hosts, "host"))
         });
         let mut reason = format!("needs {needs}; found {}", counts.collect::<Vec<_>>().join(", "));
-        if self.0.keys().eq([&Misfit::NoSuchGpu]) {
+        if !self.0.is_empty()
+            && self.0.keys().all(|it| matches!(it, Misfit::NoSuchGpu | Misfit::TooFewGpus))
+        {
             reason += &format!("; the fleet has {}", offer::summary(view.state));
         }
         reason

@@ -25,6 +25,8 @@ pub use nvml_wrapper_sys::bindings::{
 use crate::{MACHINE_VARIABLE, store};
 
 const HUNG_POLL: Duration = Duration::from_millis(20);
+/// Just longer than the agent waits for a card.
+const SLOW_ANSWER: Duration = Duration::from_millis(10_100);
 
 pub type Answer<T> = Result<T, nvmlReturn_t>;
 
@@ -97,6 +99,8 @@ pub fn ask<T>(handle: Handle, question: impl FnOnce(Device) -> Answer<T>) -> Ans
         Health::Working => {}
         Health::Lost | Health::Vanished => return Err(GPU_IS_LOST),
         Health::Forbidden => return Err(NO_PERMISSION),
+        Health::Erring => return Err(UNKNOWN),
+        Health::Slow => std::thread::sleep(SLOW_ANSWER),
     }
     let id = Some(handle.instance_id()).filter(|id| *id != 0);
     let instance = id.map(|id| card.instance(id)).transpose().map_err(code)?;

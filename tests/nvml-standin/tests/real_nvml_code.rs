@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use berth_gpu::check::{self, Outcome};
 use berth_gpu::sim::{Driver, Health, Machine, Process, SimulatedGpus};
-use berth_gpu::survey::{Change, Place, Refusal, Survey, Xid};
+use berth_gpu::survey::{Alarms, Change, Place, Refusal, Survey, Xid};
 use berth_gpu::{
     Demand, GpuSource, Ledger, Monitor, Nvml, Readings, Rules, Stage, Steward, Tenant,
 };
@@ -221,6 +221,27 @@ fn a_hung_driver_gives_unknown_use_and_then_faults() {
 }
 
 #[test]
+fn a_slow_card_costs_one_call_and_is_then_passed_over() {
+    in_own_process(|dir| {
+        let machine = Machine::of("l4", 2);
+        let (standin, mut nvml) = (StandIn::install(dir, &machine), Nvml::new());
+        nvml.survey().unwrap();
+        let slow = machine.cards[0].uuid.clone();
+        standin.update(|machine| machine.cards[0].health = Health::Slow);
+        let survey = nvml.survey().unwrap();
+        assert_eq!((survey.cards.len(), survey.skipped), (1, vec![slow.clone()]));
+        let Alarms { slow: reported, .. } = nvml.alarms();
+        assert_eq!(reported, [slow.clone()].into());
+
+        nvml.avoid(reported);
+        standin.update(|machine| machine.cards[0].xids.push((119, None)));
+        assert_eq!(nvml.alarms().xids, [Xid { card: slow, code: 119, instance: None }]);
+        assert_eq!((nvml.survey().unwrap().cards.len(), nvml.duties().len()), (1, 1));
+        assert_eq!(nvml.alarms(), Alarms::default(), "it was asked again");
+    });
+}
+
+#[test]
 fn an_idle_card_keeps_reading_zero() {
     in_own_process(|dir| {
         let mut machine = Machine::of("l4", 1);
@@ -316,7 +337,7 @@ fn varied() -> Machine {
 fn a_survey_through_the_library_equals_the_simulated_one() {
     in_own_process(|dir| {
         let open = Machine { profiles_need_mig: false, ..varied() };
-        let forbidden = varied().with_health(2, Health::Forbidden);
+        let forbidden = varied().with_health(2, Health::Forbidden).with_health(3, Health::Erring);
         for machine in [varied(), varied().unprivileged(), open, forbidden] {
             StandIn::install(dir, &machine);
             let (mut nvml, expected) =
@@ -366,7 +387,8 @@ fn every_profile_is_made_with_the_most_sms_that_its_instance_offers() {
                 let slice =
                     geometry.slices().filter(|it| it.profile == profile.shape.profile).last();
                 let claim = Claim { gpu: card.uuid.clone(), part: Part::Slice(slice.unwrap()) };
-                let tenant = Tenant { claims: vec![claim.clone()], stage: Stage::Assigned };
+                let tenant =
+                    Tenant { claims: vec![claim.clone()], stage: Stage::Assigned, server: None };
                 let tenants = [("m-1".parse().unwrap(), tenant)].into();
                 monitor.set_demand(Demand { tenants, ..Demand::default() });
                 let devices = ready(&monitor, claim).unwrap();
@@ -419,6 +441,19 @@ fn the_check_makes_every_reading_call_and_changes_nothing() {
         assert_eq!(called, reading.map(|function| function.name).collect());
         assert!(check.functions.iter().all(|function| function.is_present));
         assert_eq!(standin.get(), varied());
+    });
+}
+
+#[test]
+fn the_check_does_not_lay_a_lost_cards_failure_on_a_healthy_one() {
+    in_own_process(|dir| {
+        StandIn::install(dir, &partitioned().with_health(2, Health::Lost));
+        let check = check::run(PATIENCE).unwrap();
+        let has_failed = |calls: &check::Calls| {
+            calls.values().flatten().any(|it| matches!(it, Outcome::Failed(_)))
+        };
+        let blamed = check.calls.iter().filter(|(_, calls)| has_failed(calls));
+        assert_eq!(blamed.map(|(card, _)| card).collect::<Vec<_>>(), [&None]);
     });
 }
 

@@ -8,12 +8,11 @@ use berth_model::hardware::DeviceId;
 use berth_model::units::Load;
 use nvml_wrapper::error::NvmlError;
 
-use super::query::card_named;
 use super::trace::{self, tell, traced};
 use super::watch::SHORTEST_SPAN;
 use super::{Nvml, mig};
-use crate::GpuSource;
-use crate::survey::{Outage, Survey};
+use crate::survey::{Card, Outage, Survey};
+use crate::{GpuSource, processes};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -60,6 +59,8 @@ pub struct Check {
     /// None after a hang.
     pub survey: Option<Result<Survey, Outage>>,
     pub duties: BTreeMap<DeviceId, Load>,
+    /// Those that the driver lists, but that this process cannot see in /proc.
+    pub hidden_pids: BTreeSet<u32>,
 }
 
 pub(super) enum Event {
@@ -67,6 +68,7 @@ pub(super) enum Event {
     Calling(&'static str),
     Returned(Outcome),
     Library(Option<String>, Vec<Function>),
+    Hidden(BTreeSet<u32>),
     Found(Result<Survey, Outage>, BTreeMap<DeviceId, Load>),
 }
 
@@ -87,6 +89,7 @@ pub fn run(limit: Duration) -> std::io::Result<Check> {
             Ok(Event::Library(version, functions)) => {
                 (check.driver_version, check.functions) = (version, functions)
             }
+            Ok(Event::Hidden(pids)) => check.hidden_pids = pids,
             Ok(Event::Found(survey, duties)) => {
                 (check.survey, check.duties) = (Some(survey), duties)
             }
@@ -117,16 +120,19 @@ fn exercise() {
     };
     let version = traced("nvmlSystemGetDriverVersion", || nvml.sys_driver_version());
     tell(|| Event::Library(version.ok(), functions(&nvml)));
+    let unseen: BTreeSet<_> = pids(&survey).filter(|pid| !processes::exists(*pid)).collect();
     // Duty cycles need two readings.
     std::thread::sleep(SHORTEST_SPAN);
     survey = source.survey();
+    // One that had only just exited is no longer listed.
+    tell(|| Event::Hidden(pids(&survey).filter(|pid| unseen.contains(pid)).collect()));
     let duties = source.duties();
     // The questions that precede a change.
     for card in survey.iter().flat_map(|survey| &survey.cards) {
+        let Ok(handle) = source.directory.find(&nvml, &card.device.uuid) else { continue };
         tell(|| Event::Subject(Some(card.device.uuid.clone())));
         for place in card.mig.iter().flat_map(|mig| &mig.instances).filter_map(|it| it.place) {
-            let handle = card_named(&nvml, &card.device.uuid);
-            let _ = handle.and_then(|card| mig::computes(&mig::find(&card, place)?).map(drop));
+            let _ = mig::find(&handle, place).and_then(|it| mig::computes(&it).map(drop));
         }
     }
     tell(|| Event::Found(survey, duties));
@@ -136,6 +142,11 @@ fn exercise() {
         Some(nvml) => nvml.shutdown(),
         None => Err(NvmlError::InUse),
     });
+}
+
+fn pids(survey: &Result<Survey, Outage>) -> impl Iterator<Item = u32> {
+    let cards = survey.iter().flat_map(|survey| &survey.cards);
+    cards.flat_map(Card::devices).flat_map(|device| &device.processes).map(|process| process.pid)
 }
 
 fn functions(nvml: &nvml_wrapper::Nvml) -> Vec<Function> {

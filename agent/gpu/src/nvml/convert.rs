@@ -7,9 +7,7 @@ use nvml_wrapper::enum_wrappers::device::TopologyLevel;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings::{
     NVML_GPU_FABRIC_STATE_COMPLETED, NVML_GPU_FABRIC_STATE_NOT_SUPPORTED,
-    nvmlDeviceGpuRecoveryAction_s_NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET as DRAIN_AND_RESET,
-    nvmlDeviceGpuRecoveryAction_s_NVML_GPU_RECOVERY_ACTION_GPU_RESET as GPU_RESET,
-    nvmlDeviceGpuRecoveryAction_s_NVML_GPU_RECOVERY_ACTION_NODE_REBOOT as NODE_REBOOT,
+    nvmlDeviceGpuRecoveryAction_s_NVML_GPU_RECOVERY_ACTION_NONE as NO_ACTION,
     nvmlGpuFabricInfo_v2_t,
     nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_RESOURCES as INSUFFICIENT_RESOURCES,
     nvmlReturn_enum_NVML_SUCCESS as SUCCESS,
@@ -60,13 +58,15 @@ pub fn fabric_ready(info: nvmlGpuFabricInfo_v2_t) -> Option<bool> {
         .then_some(state == NVML_GPU_FABRIC_STATE_COMPLETED && info.status == SUCCESS)
 }
 
+/// Each driver adds actions, so one that is not known counts too.
 pub fn needs_reset(recovery_action: u32) -> bool {
-    [GPU_RESET, NODE_REBOOT, DRAIN_AND_RESET].contains(&recovery_action)
+    recovery_action != NO_ACTION
 }
 
 pub fn refusal(error: NvmlError) -> Refusal {
     match error {
-        NvmlError::GpuLost | NvmlError::ResetRequired => Refusal::Lost,
+        NvmlError::GpuLost => Refusal::Lost,
+        NvmlError::ResetRequired => Refusal::NeedsReset,
         NvmlError::NoPermission => Refusal::NoPermission,
         NvmlError::InUse => Refusal::InUse,
         NvmlError::UnexpectedVariant(INSUFFICIENT_RESOURCES) => Refusal::NoRoom,
@@ -101,6 +101,16 @@ mod tests {
         for (total, reserved) in [(0, 0), (100, u64::MAX), (u64::MAX, 0)] {
             assert_eq!(capacity_and_use(total, reserved, 0), (None, None));
         }
+    }
+
+    #[test]
+    fn every_recovery_action_but_none_needs_a_reset() {
+        assert!(!needs_reset(0) && (1..=8).all(needs_reset));
+    }
+
+    #[test]
+    fn a_card_that_needs_a_reset_has_not_fallen_off_the_bus() {
+        assert_eq!(refusal(NvmlError::ResetRequired).to_string(), "the card needs a reset");
     }
 
     #[test]

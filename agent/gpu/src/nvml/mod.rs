@@ -2,13 +2,14 @@
 
 pub mod check;
 pub(crate) mod convert;
+mod directory;
 mod mig;
 mod query;
 mod raw;
 mod trace;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,11 @@ use berth_model::hardware::DeviceId;
 use berth_model::units::Load;
 use nvml_wrapper::error::NvmlError;
 
+use self::directory::Directory;
 use self::query::Session;
 use self::trace::traced;
 use crate::GpuSource;
-use crate::survey::{Change, Outage, Refusal, Survey};
+use crate::survey::{Alarms, Change, Outage, Refusal, Survey};
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// With no driver loaded, each attempt to open NVML may run `nvidia-modprobe`.
@@ -29,6 +31,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Nvml {
     session: Option<Session>,
+    directory: Directory,
     /// While there is no session: what the last attempt found, and when to try again.
     lull: Option<(Result<Survey, Outage>, Instant)>,
     retry_after: Duration,
@@ -43,15 +46,24 @@ impl Nvml {
         let open =
             || traced("nvmlInit_v2", nvml_wrapper::Nvml::init).map(Arc::new).map(Session::new);
         let mut session = self.session.take().map_or_else(open, Ok)?;
-        let survey = session.survey()?;
+        let survey = session.survey(&mut self.directory)?;
         // Reopening finds a new driver or library, but can fail where an open session still
-        // works. So a session is kept for as long as any card answers.
-        self.session = (!survey.cards.is_empty()).then_some(session);
+        // works. So a session is kept for as long as any card answers, or may.
+        self.session = (!survey.cards.is_empty() || !survey.skipped.is_empty()).then_some(session);
         Ok(survey)
     }
 }
 
 impl GpuSource for Nvml {
+    fn alarms(&mut self) -> Alarms {
+        let xids = self.session.as_mut().map(Session::take_xids).unwrap_or_default();
+        Alarms { xids, slow: std::mem::take(&mut self.directory.slow) }
+    }
+
+    fn avoid(&mut self, cards: BTreeSet<DeviceId>) {
+        self.directory.avoided = cards;
+    }
+
     fn survey(&mut self) -> Result<Survey, Outage> {
         if let Some((found, until)) = &self.lull
             && Instant::now() < *until
@@ -70,11 +82,11 @@ impl GpuSource for Nvml {
     }
 
     fn duties(&mut self) -> BTreeMap<DeviceId, Load> {
-        self.session.as_ref().map(Session::duties).unwrap_or_default()
+        self.session.as_ref().map(|it| it.duties(&mut self.directory)).unwrap_or_default()
     }
 
     fn change(&mut self, card: &DeviceId, change: Change) -> Result<(), Refusal> {
         let session = self.session.as_mut().ok_or(Refusal::Lost)?;
-        session.change(card, change).map_err(convert::refusal)
+        session.change(&mut self.directory, card, change).map_err(convert::refusal)
     }
 }

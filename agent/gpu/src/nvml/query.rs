@@ -17,10 +17,13 @@ use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
 use nvml_wrapper_sys::bindings::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
 
 use super::check::Event;
+use super::directory::{self, Directory, Found, Listing};
 use super::trace::{tell, traced};
 use super::watch::Watch;
 use super::{convert, mig, raw};
-use crate::survey::{Card, Change, Compute, Device, Instance, MigState, Process, Refusal, Survey};
+use crate::survey::{
+    Card, Change, Compute, Device, Instance, MigState, Process, Refusal, Survey, Xid,
+};
 
 type Result<T, E = NvmlError> = std::result::Result<T, E>;
 
@@ -38,33 +41,38 @@ impl Session {
         Self { nvml, boot, watches: BTreeMap::new(), unreadable: Vec::new() }
     }
 
-    pub fn survey(&mut self) -> Result<Survey> {
+    pub fn survey(&mut self, directory: &mut Directory) -> Result<Survey> {
         let nvml = self.nvml.clone();
-        let mut survey = Survey { boot: self.boot.clone(), ..Survey::default() };
-        let mut found = Vec::new();
-        for answer in cards(&nvml)? {
-            match answer {
-                Ok(card) => found.push(card),
-                Err(error) => survey.unreadable.push(convert::refusal(error)),
-            }
-        }
-        for (uuid, handle) in &found {
-            tell(|| Event::Subject(Some(uuid.clone())));
+        let Listing { found, skipped, unreadable } = directory.list(&nvml)?;
+        let mut survey =
+            Survey { boot: self.boot.clone(), skipped, unreadable, ..Survey::default() };
+        let mut answering = Vec::new();
+        for it @ Found { uuid, handle, .. } in &found {
             let watch = self.watches.entry(uuid.clone()).or_default();
-            watch.listen(&nvml, handle);
-            for (peer, other) in found.iter().filter(|(peer, _)| peer != uuid) {
-                watch.links.entry(peer.clone()).or_insert_with(|| link(handle, other));
-            }
-            match card(&nvml, handle, watch) {
-                Ok(card) => survey.cards.push(card),
-                Err(refusal) => survey.unreadable.push(refusal),
+            let read = || {
+                watch.listen(&nvml, handle);
+                card(&nvml, handle, watch)
+            };
+            match directory.ask(uuid, read) {
+                Some(Ok(card)) => {
+                    survey.cards.push(card);
+                    answering.push(it);
+                }
+                Some(Err(refusal)) => survey.unreadable.push(refusal),
+                None => survey.skipped.push(uuid.clone()),
             }
         }
-        for (uuid, watch) in &mut self.watches {
+        // Last, so that no card is blamed for a slow peer.
+        for (card, Found { uuid, handle, .. }) in survey.cards.iter_mut().zip(&answering) {
             tell(|| Event::Subject(Some(uuid.clone())));
-            survey.xids.extend(watch.take_xids(uuid));
+            let links = &mut self.watches.entry(uuid.clone()).or_default().links;
+            for peer in answering.iter().filter(|peer| peer.uuid != *uuid) {
+                links.entry(peer.uuid.clone()).or_insert_with(|| link(handle, peer));
+            }
+            card.links =
+                links.iter().filter_map(|(peer, link)| Some((peer.clone(), (*link)?))).collect();
         }
-        tell(|| Event::Subject(None));
+        survey.xids = self.take_xids();
         if survey.unreadable != self.unreadable {
             survey.unreadable.iter().for_each(|why| tracing::warn!("a GPU cannot be read: {why}"));
             self.unreadable.clone_from(&survey.unreadable);
@@ -72,38 +80,41 @@ impl Session {
         Ok(survey)
     }
 
-    pub fn duties(&self) -> BTreeMap<DeviceId, Load> {
-        let cards: Vec<_> = cards(&self.nvml).into_iter().flatten().flatten().collect();
-        let duties = cards.into_iter().filter_map(|(uuid, card)| {
+    pub fn take_xids(&mut self) -> Vec<Xid> {
+        let mut xids = Vec::new();
+        for (uuid, watch) in &mut self.watches {
             tell(|| Event::Subject(Some(uuid.clone())));
-            let rates = traced("nvmlDeviceGetUtilizationRates", || card.utilization_rates());
-            Some((uuid, convert::duty(rates.ok()?.gpu)?))
+            xids.extend(watch.take_xids(uuid));
+        }
+        tell(|| Event::Subject(None));
+        xids
+    }
+
+    pub fn duties(&self, directory: &mut Directory) -> BTreeMap<DeviceId, Load> {
+        let cards = directory.list(&self.nvml).unwrap_or_default().found;
+        let duties = cards.into_iter().filter_map(|Found { uuid, handle, .. }| {
+            let rates = || traced("nvmlDeviceGetUtilizationRates", || handle.utilization_rates());
+            let duty = convert::duty(directory.ask(&uuid, rates)?.ok()?.gpu)?;
+            Some((uuid, duty))
         });
         duties.collect()
     }
 
-    pub fn change(&mut self, uuid: &DeviceId, change: Change) -> Result<()> {
+    pub fn change(
+        &mut self,
+        directory: &mut Directory,
+        uuid: &DeviceId,
+        change: Change,
+    ) -> Result<()> {
         if matches!(change, Change::SetMode(_)) {
             // On an A100 that resets the card, which whatever is held open on it would block.
             self.watches.remove(uuid);
         }
-        mig::change(&card_named(&self.nvml, uuid)?, change)
+        mig::change(&directory.find(&self.nvml, uuid)?, change)
     }
 }
 
-fn cards(nvml: &Nvml) -> Result<impl Iterator<Item = Result<(DeviceId, Handle<'_>)>>> {
-    let count = traced("nvmlDeviceGetCount_v2", || nvml.device_count())?;
-    Ok((0..count).map(|index| {
-        let card = traced("nvmlDeviceGetHandleByIndex_v2", || nvml.device_by_index(index))?;
-        Ok((uuid(&card)?, card))
-    }))
-}
-
-pub fn card_named<'a>(nvml: &'a Nvml, wanted: &DeviceId) -> Result<Handle<'a>> {
-    let found = cards(nvml)?.flatten().find(|(uuid, _)| uuid == wanted);
-    Ok(found.ok_or(NvmlError::GpuLost)?.1)
-}
-
+/// Without its links.
 fn card(nvml: &Arc<Nvml>, handle: &Handle, watch: &mut Watch) -> Result<Card, Refusal> {
     let name = name(handle).map_err(convert::refusal)?;
     let kind = name.parse().map_err(|error| Refusal::Other(format!("{error}")))?;
@@ -117,12 +128,11 @@ fn card(nvml: &Arc<Nvml>, handle: &Handle, watch: &mut Watch) -> Result<Card, Re
         Ok((device, mig))
     };
     let (device, mig) = read().map_err(convert::refusal)?;
-    let links = watch.links.iter().filter_map(|(peer, link)| Some((peer.clone(), (*link)?)));
     Ok(Card {
         device,
         kind,
         mig,
-        links: links.collect(),
+        links: BTreeMap::new(),
         fabric_ready: raw::fabric(handle).ok().and_then(convert::fabric_ready),
         needs_reset: recovery_action(handle).map(convert::needs_reset),
         is_numa_node: traced("nvmlDeviceGetNumaNodeId", || handle.numa_node_id()).is_ok(),
@@ -201,13 +211,13 @@ fn processes(device: &Handle) -> Result<Vec<Process>> {
 }
 
 /// By P2P status, because behind an NVSwitch no link leads straight to the other card.
-fn link(card: &Handle, other: &Handle) -> Option<Link> {
-    let nvlink = || card.p2p_status(other, P2pCapabilitiesIndex::NvLink);
+fn link(card: &Handle, other: &Found) -> Option<Link> {
+    let nvlink = || card.p2p_status(&other.handle, P2pCapabilitiesIndex::NvLink);
     if matches!(traced("nvmlDeviceGetP2PStatus", nvlink), Ok(P2pStatus::Ok)) {
         return Some(Link::NvLink);
     }
     // The wrapper takes this one by value.
-    let other = card_named(other.nvml(), &uuid(other).ok()?).ok()?;
+    let other = directory::handle(card.nvml(), other.index).ok()?;
     let ancestor = || card.topology_common_ancestor(other);
     traced("nvmlDeviceGetTopologyCommonAncestor", ancestor).ok().map(convert::link)
 }
@@ -224,7 +234,7 @@ fn recovery_action(card: &Handle) -> Option<u32> {
     }
 }
 
-fn uuid(device: &Handle) -> Result<DeviceId> {
+pub fn uuid(device: &Handle) -> Result<DeviceId> {
     Ok(DeviceId(traced("nvmlDeviceGetUUID", || device.uuid())?.into()))
 }
 

@@ -89,6 +89,10 @@ pub enum Health {
     Vanished,
     /// Sound, but the caller may no longer open its device file.
     Forbidden,
+    /// Every question about it fails, with no cause given.
+    Erring,
+    /// Every question about it is answered, but only after the agent's patience has run out.
+    Slow,
 }
 
 impl Card {

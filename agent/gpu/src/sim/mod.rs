@@ -6,7 +6,7 @@ mod machine;
 mod partitions;
 mod source;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_model::hardware::{DeviceId, GpuType, Share};
@@ -27,6 +27,8 @@ const MODEL_SIZE: Memory = Memory::gib(4);
 pub struct SimulatedGpus {
     shared: Arc<Shared>,
     xids_seen: BTreeMap<DeviceId, usize>,
+    avoided: BTreeSet<DeviceId>,
+    slow: BTreeSet<DeviceId>,
 }
 
 #[derive(Debug)]
@@ -94,7 +96,7 @@ impl From<Machine> for SimulatedGpus {
     fn from(machine: Machine) -> Self {
         let machine = Mutex::new(machine);
         let shared = Arc::new(Shared { machine, changed: Condvar::new() });
-        Self { shared, xids_seen: BTreeMap::new() }
+        Self { shared, xids_seen: BTreeMap::new(), avoided: BTreeSet::new(), slow: BTreeSet::new() }
     }
 }
 

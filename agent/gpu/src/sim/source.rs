@@ -1,9 +1,10 @@
 //! What NVML would make of a simulated machine, without the library.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::hardware::DeviceId;
 use berth_model::units::{Load, Memory};
+use nvml_wrapper::error::NvmlError;
 
 use super::card::whole_percent;
 use super::{
@@ -11,9 +12,20 @@ use super::{
 };
 use crate::GpuSource;
 use crate::nvml::convert;
-use crate::survey::{self, Change, Compute, Device, MigState, Outage, Refusal, Survey, Xid};
+use crate::survey::{
+    self, Alarms, Change, Compute, Device, MigState, Outage, Refusal, Survey, Xid,
+};
 
 impl GpuSource for SimulatedGpus {
+    fn alarms(&mut self) -> Alarms {
+        let xids = new_xids(&self.shared.answering(), &mut self.xids_seen);
+        Alarms { xids, slow: std::mem::take(&mut self.slow) }
+    }
+
+    fn avoid(&mut self, cards: BTreeSet<DeviceId>) {
+        self.avoided = cards;
+    }
+
     fn survey(&mut self) -> Result<Survey, Outage> {
         let machine = self.shared.answering();
         match machine.driver {
@@ -24,16 +36,19 @@ impl GpuSource for SimulatedGpus {
         let mut survey = Survey { boot: machine.boots.to_string(), ..Survey::default() };
         for (position, card) in machine.cards.iter().enumerate() {
             match card.health {
+                Health::Vanished => {}
+                _ if self.avoided.contains(&card.uuid) => survey.skipped.push(card.uuid.clone()),
                 Health::Working => survey.cards.push(describe(&machine, position)),
                 Health::Lost => survey.unreadable.push(Refusal::Lost),
                 Health::Forbidden => survey.unreadable.push(Refusal::NoPermission),
-                Health::Vanished => {}
+                Health::Erring => survey.unreadable.push(convert::refusal(NvmlError::Unknown)),
+                Health::Slow => {
+                    self.slow.insert(card.uuid.clone());
+                    survey.skipped.push(card.uuid.clone());
+                }
             }
-            let seen =
-                self.xids_seen.insert(card.uuid.clone(), card.xids.len()).unwrap_or(usize::MAX);
-            let xid = |&(code, instance)| Xid { card: card.uuid.clone(), code, instance };
-            survey.xids.extend(card.xids.iter().skip(seen).map(xid));
         }
+        survey.xids = new_xids(&machine, &mut self.xids_seen);
         Ok(survey)
     }
 
@@ -57,6 +72,15 @@ impl GpuSource for SimulatedGpus {
             other => Refusal::Other(other.to_string()),
         })
     }
+}
+
+fn new_xids(machine: &Machine, seen: &mut BTreeMap<DeviceId, usize>) -> Vec<Xid> {
+    let of_cards = machine.cards.iter().flat_map(|card| {
+        let past = seen.insert(card.uuid.clone(), card.xids.len()).unwrap_or(usize::MAX);
+        let xid = |&(code, instance)| Xid { card: card.uuid.clone(), code, instance };
+        card.xids.iter().skip(past).map(xid)
+    });
+    of_cards.collect()
 }
 
 fn apply(card: &mut Card, change: Change) -> Result<(), PartitionError> {

@@ -103,7 +103,8 @@ impl Host {
 
     fn claim(&mut self, name: &str, card: usize, part: Part, stage: Stage) {
         let claims = vec![Claim { gpu: uuid(card), part }];
-        self.demand.tenants.insert(id(name), Tenant { claims, stage });
+        let server = if let Stage::Running { ancestor } = stage { ancestor } else { None };
+        self.demand.tenants.insert(id(name), Tenant { claims, stage, server });
     }
 
     /// A replica that gets its device runs as `pid`.
@@ -119,6 +120,7 @@ impl Host {
         let outcome = self.steward.resolve(&self.demand.tenants[&id(name)].claims, self.now);
         if matches!(outcome, Poll::Ready(Ok(_))) {
             self.claim(name, card, part, Stage::Running { ancestor: Some(pid) });
+            self.settle();
         }
         outcome.map_ok(|mut devices| devices.remove(0))
     }
@@ -145,7 +147,9 @@ impl Host {
 
     fn remedies(&mut self) -> Vec<(ReplicaId, Remedy)> {
         self.settle();
-        self.steward.take_remedies()
+        let mut remedies = self.steward.take_remedies();
+        remedies.retain(|(id, remedy)| self.demand.still_needs(id, remedy));
+        remedies
     }
 }
 

@@ -189,33 +189,92 @@ fn a_slice_that_is_in_use_is_not_destroyed_until_it_is_free() {
 }
 
 #[test]
-fn a_mode_that_stays_pending_is_reported_as_needing_a_reset() {
-    let mut host = Host::managing(Machine::of("a100-80gb", 1));
-    host.card(0, |card| card.has_other_client = true);
-    host.assert_refused(0, small(0), "reset needed");
-    let blocked = host.after(MODE_PAUSE).gpus.remove(0);
-    assert_blocked(&blocked, "reset needed");
-    assert!(blocked.offers(&Part::Whole));
-
-    // It then stays partitionable, since going back would take another reset.
-    host.card(0, Card::reset);
-    host.settle();
+fn a_leak_does_not_keep_an_unclaimed_slice() {
+    let mut host = Host::managing(h100());
     host.run("a", 0, small(0), PID);
-    assert!(host.stop("a").gpus[0].offers(&small(0)));
-    host.assert_refused(0, Part::Whole, "reset needed");
-    host.card(0, |card| card.has_other_client = false);
-    assert_eq!(host.after(MODE_PAUSE).gpus[0].mig, None);
+    let straggler = Process::new(PID + 9, Memory::gib(3), Load(0));
+    host.card(0, |card| card.instance_mut(1).unwrap().work.processes.push(straggler));
+    host.stop("a");
+    host.after(GRACE);
+    host.card(0, |card| {
+        let work = &mut card.instance_mut(1).unwrap().work;
+        (work.processes, work.leaked) = (Vec::new(), Memory::gib(3));
+    });
+    host.settle();
+    assert_eq!(host.starts(0), None);
 }
 
 #[test]
-fn a_whole_card_replica_calls_off_a_pending_switch() {
+fn a_card_with_the_smallest_stranger_is_offered_whole_but_not_sliced() {
+    let mut host = Host::managing(h100());
+    let xorg = Process { graphics: true, ..Process::new(PID, Memory::mib(4), Load(0)) };
+    host.card(0, |card| card.work.processes.push(xorg));
+    let gpu = host.after(GRACE).gpus.remove(0);
+    assert_blocked(&gpu, "no replica's");
+    assert!(gpu.offers(&Part::Whole) && !gpu.offers(&small(0)));
+    host.card(0, |card| card.work.processes.clear());
+    host.run("a", 0, small(0), PID);
+}
+
+fn is_switch_pending(host: &Host) -> bool {
+    host.card(0, |card| card.mig_pending != card.partitions.is_some())
+}
+
+#[test]
+fn a_refused_probe_is_called_off_and_not_repeated() {
     let mut machine = Machine::of("a100-80gb", 1);
     machine.cards[0].has_other_client = true;
     let mut host = Host::managing(machine);
+    assert!(!is_switch_pending(&host));
+    host.now += MODE_PAUSE * 10;
+    assert!(!host.step());
     assert_blocked(&host.gpu(0), "reset needed");
-    host.run("a", 0, Part::Whole, PID);
+
     host.gpus.update(Machine::reboot);
-    assert_eq!(host.starts(0), None);
+    host.restart();
+    host.run("a", 0, Part::Whole, PID);
+}
+
+#[test]
+fn a_refused_switch_to_mig_is_reported_and_called_off_with_its_claim() {
+    let mut host = Host::managing(Machine::of("a100-80gb", 1));
+    host.card(0, |card| card.has_other_client = true);
+    host.assert_refused(0, small(0), "reset needed");
+    let blocked = host.gpu(0);
+    assert_blocked(&blocked, "reset needed");
+    assert!(blocked.offers(&Part::Whole) && !is_switch_pending(&host));
+
+    host.card(0, |card| card.has_other_client = false);
+    host.after(MODE_PAUSE);
+    host.run("a", 0, small(0), PID);
+}
+
+#[test]
+fn a_card_that_cannot_leave_mig_mode_stays_sliceable() {
+    let mut host = Host::managing(Machine::of("a100-80gb", 1));
+    host.run("a", 0, small(0), PID);
+    host.card(0, |card| card.has_other_client = true);
+    host.stop("a");
+    host.now += MODE_PAUSE;
+    assert!(!is_switch_pending(&host) && !host.step(), "tidying up is tried once");
+
+    host.assert_refused(0, Part::Whole, "reset needed");
+    assert!(is_switch_pending(&host) && host.steward.sample().gpus[0].offers(&small(0)));
+    host.run("a", 0, small(0), PID);
+    host.stop("a");
+    assert!(!is_switch_pending(&host));
+
+    host.card(0, |card| card.has_other_client = false);
+    host.after(MODE_PAUSE);
+    host.run("a", 0, Part::Whole, PID);
+}
+
+#[test]
+fn an_operators_pending_switch_is_left_pending() {
+    let mut host = Host::managing(Machine::of("a100-80gb", 1));
+    host.card(0, |card| card.mig_pending = true);
+    assert_blocked(&host.after(MODE_PAUSE).gpus[0], "reset needed");
+    assert!(is_switch_pending(&host));
 }
 
 #[test]

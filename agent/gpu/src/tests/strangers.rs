@@ -59,25 +59,27 @@ fn a_held_partition_leaves_its_siblings_on_offer() {
 }
 
 #[test]
-fn a_desktop_is_no_stranger() {
+fn a_desktop_is_listed_but_does_not_hold_its_card() {
     let mut host = Host::watching(Machine::of("l4", 1));
     put(&host, [Process { graphics: true, ..Process::new(PID, Memory::mib(600), Load(20)) }]);
-    let readings = host.after(GRACE);
-    assert_eq!((&readings.gpus[0].fault, readings.strangers), (&None, Vec::new()));
+    assert_eq!(host.after(GRACE / 2).strangers, []);
+    let readings = host.after(GRACE / 2);
+    assert_eq!((&readings.gpus[0].fault, readings.strangers[0].pid), (&None, PID));
 }
 
 #[test]
 fn a_replica_that_is_just_adopted_or_has_just_exited_is_no_stranger() {
     let mut host = Host::watching(h100());
     let healthy = host.settle().gpus;
+    let assert_unnoticed = |it: Readings| assert_eq!((&it.gpus, it.strangers.len()), (&healthy, 0));
     put(&host, [holding(PID, 70)]);
     host.claim("a", 0, Part::Whole, Stage::Running { ancestor: None });
-    assert_eq!(host.after(GRACE * 2).gpus, healthy);
+    assert_unnoticed(host.after(GRACE * 2));
     host.claim("a", 0, Part::Whole, Stage::Running { ancestor: Some(PID) });
-    assert_eq!(host.after(GRACE * 2).gpus, healthy);
+    assert_unnoticed(host.after(GRACE * 2));
 
     host.stop("a");
-    assert_eq!(host.after(GRACE / 2).gpus, healthy);
+    assert_unnoticed(host.after(GRACE / 2));
     assert_eq!(host.launch("b", 0, Part::Whole, PID + 1), Poll::Pending);
     put(&host, []);
     host.run("b", 0, Part::Whole, PID + 1);

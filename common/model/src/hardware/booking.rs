@@ -109,7 +109,9 @@ impl Gpu {
                     self.partition(uuid).is_some_and(|it| !it.managed && it.fault.is_none())
                 }
                 Part::Slice(slice) => match self.geometry() {
-                    Some(geometry) => can_make(slice, self, geometry),
+                    Some(geometry) => {
+                        geometry.allows(slice) && self.in_the_way_of(slice, geometry).is_none()
+                    }
                     None => self.partition_at(slice).is_some_and(|made| made.fault.is_none()),
                 },
             }
@@ -129,6 +131,11 @@ impl Gpu {
     /// The partitions that berth must leave where they are.
     pub fn lasting_partitions(&self) -> impl Iterator<Item = &Partition> {
         self.partitions().iter().filter(|part| !part.managed || part.fault.is_some())
+    }
+
+    /// A lasting partition that overlaps `slice`, or may.
+    pub fn in_the_way_of(&self, slice: &Slice, geometry: &Geometry) -> Option<&Partition> {
+        self.lasting_partitions().find(|it| it.span(geometry).is_none_or(|at| slice.overlaps(at)))
     }
 
     fn can_hold_both(&self, one: &Part, other: &Part) -> bool {
@@ -160,13 +167,6 @@ impl Gpu {
         let starts: BTreeSet<_> = claimed.chain(lasting.map(|part| part.start)).collect();
         starts.len() < shape.most as usize
     }
-}
-
-fn can_make(slice: &Slice, gpu: &Gpu, geometry: &Geometry) -> bool {
-    let shape = geometry.shape(&slice.profile);
-    shape.is_some_and(|shape| shape.size == slice.size && shape.starts.contains(&slice.start))
-        && (gpu.lasting_partitions())
-            .all(|part| part.span(geometry).is_some_and(|span| !slice.overlaps(span)))
 }
 
 impl fmt::Display for Claim {

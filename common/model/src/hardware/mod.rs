@@ -13,6 +13,9 @@ pub use self::names::{DeviceId, GpuType, MigProfile};
 use crate::ids::{HostName, Name};
 use crate::units::{Cpu, Memory};
 
+/// What a card may have in use, as for a desktop, and still count as empty.
+pub const IDLE_CARD_USE: Memory = Memory::gib(1);
+
 /// The facts about a host that placement needs. They change rarely, so they are replicated.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -115,6 +118,10 @@ impl Geometry {
         self.shapes.iter().find(|shape| shape.profile == *profile)
     }
 
+    pub fn allows(&self, slice: &Slice) -> bool {
+        self.shapes.iter().any(|shape| shape.allows(slice))
+    }
+
     /// Every profile, at each of its legal positions.
     pub fn slices(&self) -> impl Iterator<Item = Slice> {
         self.shapes.iter().flat_map(|Shape { profile, size, starts, .. }| {
@@ -136,6 +143,15 @@ pub struct Shape {
     pub starts: Vec<u32>,
     /// How many one card can hold. Fewer than `starts` where they share an engine.
     pub most: u32,
+}
+
+impl Shape {
+    /// Whether `slice` is this profile at one of its legal positions.
+    pub fn allows(&self, slice: &Slice) -> bool {
+        self.profile == slice.profile
+            && self.size == slice.size
+            && self.starts.contains(&slice.start)
+    }
 }
 
 /// The best path between two cards, best first.
@@ -166,7 +182,7 @@ pub struct Partition {
     pub memory: Option<Memory>,
     /// berth made it, and destroys it once no replica claims it.
     pub managed: bool,
-    /// Why it takes no new replica now. Until that clears, it is not destroyed either.
+    /// Why it takes no new replica now. Until that clears, its place counts as taken.
     pub fault: Option<String>,
 }
 

@@ -75,6 +75,7 @@ impl fmt::Display for GpuRequest {
                 f.write_str(&count_of(*count as usize, &format!("{kind}GPU")))
             }
             GpuAmount::Mig(profile) => write!(f, "one {kind}{profile} partition"),
+            GpuAmount::Share(Share::WHOLE) => write!(f, "all of one {kind}GPU"),
             GpuAmount::Share(share) => write!(f, "{share} of one {kind}GPU"),
         }
     }

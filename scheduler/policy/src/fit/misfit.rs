@@ -16,6 +16,7 @@ pub enum Misfit {
     BackingOff,
     NoEngine,
     NoSuchGpu,
+    TooFewGpus,
     Gpus(BTreeSet<Obstacle>),
     Cpu,
     Memory,
@@ -73,6 +74,7 @@ impl fmt::Display for Misfit {
             Self::BackingOff => "to be tried again after a failure",
             Self::NoEngine => "that cannot run containers",
             Self::NoSuchGpu => "without such GPUs",
+            Self::TooFewGpus => "with too few such GPUs",
             Self::Gpus(obstacles) => {
                 let phrases: Vec<_> = obstacles.iter().map(|each| each.phrase()).collect();
                 return write!(f, "with those GPUs {}", phrases.join(" or "));
@@ -111,7 +113,7 @@ pub(super) fn of_cards(cards: &[Card], amount: &GpuAmount) -> Refusal {
         }
     }
     if found.is_empty() {
-        return Misfit::NoSuchGpu.into();
+        return if suitable.is_empty() { Misfit::NoSuchGpu } else { Misfit::TooFewGpus }.into();
     }
     let details: Vec<_> = found.values().flatten().copied().collect();
     Refusal {

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::hardware::{DeviceId, Part, Share};
+use berth_model::hardware::{DeviceId, IDLE_CARD_USE, Part, Share};
 use berth_model::ids::NodeId;
 use berth_model::units::Memory;
 
 use super::{Card, Choice, Quality, whole};
 use crate::View;
-
-/// Even an idle card shows a little memory in use.
-const IDLE_USE: Memory = Memory::mib(64);
 
 /// The fullest card that has room, both as booked and in the memory that is really free.
 pub(super) fn choose(
@@ -55,7 +52,7 @@ pub fn memory_in_demand<'a>(view: View<'a>, id: NodeId) -> BTreeMap<&'a DeviceId
         }
     }
     for (uuid, device) in view.host(id).into_iter().flat_map(|report| &report.usage.devices) {
-        let used = device.memory.map_or(0, |used| used.0.saturating_sub(IDLE_USE.0));
+        let used = device.memory.map_or(0, |used| used.0.saturating_sub(IDLE_CARD_USE.0));
         let sum = demand.entry(uuid).or_default();
         sum.0 = sum.0.max(used);
     }

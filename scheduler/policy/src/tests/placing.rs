@@ -51,6 +51,14 @@ fn eight_sliced_gpus_hold_56_replicas_a_card_at_a_time_and_no_whole_gpu() {
 }
 
 #[test]
+fn a_host_with_fewer_cards_than_a_replica_needs_has_too_few() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.apply("m", &gpus(4, 1, "none"));
+    let reason = fleet.pending("m");
+    assert!(reason.contains("1 host with too few such GPUs; the fleet has"), "{reason}");
+}
+
+#[test]
 fn different_models_share_the_tightest_host_that_fits() {
     let mut fleet = Fleet::of(&[("a", 8), ("a", 4), ("a", 8), ("a", 0)]);
     fleet.apply("plain", "");

@@ -76,3 +76,14 @@ fn shrinking_empties_a_shared_card() {
     fleet.apply("m", &wanting("share: 0.25", 2));
     assert_eq!(fleet.claims("m"), ["0.25 of GPU-0-1"; 2]);
 }
+
+#[test]
+fn a_share_of_all_of_a_card_fits_beside_a_desktop() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    let desktop = DeviceUse { duty: None, memory: Some(Memory::mib(300)) };
+    fleet.host_use.entry(NodeId(0)).or_default().devices =
+        [(DeviceId("GPU-0-0".into()), desktop)].into();
+    fleet.apply("m", &wanting("share: 1", 2));
+    assert_eq!(fleet.replicas("m").len(), 1);
+    assert_eq!(fleet.pending("m"), "needs all of one GPU; found 1 host with those GPUs taken");
+}

@@ -130,7 +130,10 @@ async fn the_gpu_doctor_reports_each_call_and_changes_nothing() {
     }
     assert_eq!(nvml.get(), machine);
 
+    let mut elsewhere = machine.clone();
+    elsewhere.cards[0].work.processes.push(Process::new(10_000_000, Memory::gib(1), Load(0)));
     for (broken, part) in [
+        (elsewhere, "host's pid namespace"),
         (machine.clone().with_health(0, Health::Lost), "fallen off the bus"),
         (machine.with_driver(Driver::VersionMismatch), "differ in version"),
     ] {

@@ -112,7 +112,12 @@ async fn a_blocked_mode_switch_is_shown_as_needing_a_reset() {
     machine.cards[0].has_other_client = true;
     let (cluster, nvml) = cluster_with(&machine, "--mig manage").await;
     assert_has(&cluster.run("gpus").await.ok(), "reset needed");
-    nvml.update(|machine| machine.cards[0].reset());
+    assert!(!nvml.get().cards[0].mig_pending);
+    // As the message advises.
+    nvml.update(|machine| {
+        machine.cards[0].mig_pending = true;
+        machine.cards[0].reset();
+    });
     cluster
         .until_status("it can be sliced", |it| it.hosts[0].gpus[0].slicing == SlicingState::Managed)
         .await;
