@@ -71,7 +71,11 @@ impl Meter {
     }
 
     /// How much longer every reading must keep arriving before the whole window is known.
-    pub fn unknown_span(&self, rule: &Utilization, has_gpu: bool) -> Duration {
+    pub fn unknown_span(&self, rule: &Utilization, has_gpu: bool, now: Timestamp) -> Duration {
+        // A scheduler that was behind or frozen took no samples, so its window lies in the past.
+        if now.since(self.open_since) > rule.interval + 2 * REPORT_INTERVAL {
+            return rule.window;
+        }
         let known = self.window(rule).take_while(|interval| {
             rule.targets(has_gpu).all(|(metric, _)| interval.total(metric).complete)
         });

@@ -74,7 +74,7 @@ pub fn decide(view: View, key: &Key, deployment: &Deployment) -> Verdict {
         reason += &format!("; {needed} were needed {ago} ago, within the {window} window");
     }
     let count = needed.clamp(*min, *max);
-    let unknown = meter.map_or(rule.window, |meter| meter.unknown_span(rule, has_gpu));
+    let unknown = meter.map_or(rule.window, |meter| meter.unknown_span(rule, has_gpu, view.now));
     if count < deployment.desired && !unknown.is_zero() {
         let (held, wait) = (deployment.desired, show_duration(unknown));
         reason += &format!("; staying at {held} until every replica has reported for {wait} more");

@@ -16,6 +16,8 @@ use berth_agent::reconciler::Event as News;
 
 pub const CACHE_FULL: &str = "the cache is full";
 
+pub const KILLED: &str = "a fault killed the server";
+
 const START_TIME: Range<Millis> = 300..1200;
 const BACK_OFF: Range<Millis> = 0..300;
 const EXIT_TIME: Range<Millis> = 20..1500;
@@ -123,10 +125,11 @@ impl Processes {
     }
 
     fn fail(&mut self, env: &mut Env, id: &ReplicaId, condition: Condition, pause: Range<Millis>) {
-        let Some(Process { life, load, .. }) = self.unless_exiting(id) else { return };
+        let Some(Process { life, load, program, .. }) = self.unless_exiting(id) else { return };
         (life.condition, life.pid, *load) = (condition, None, Load(0));
         life.restarts += 1;
-        life.last_failure = Some(Failure::without_log("the server failed"));
+        let cause = if *program == Program::Serves { KILLED } else { "the server failed" };
+        life.last_failure = Some(Failure::without_log(cause));
         self.plan(env, id, Step::Spawn, pause);
     }
 

@@ -222,6 +222,11 @@ impl Fleet {
         }
     }
 
+    /// Time passes in which this scheduler takes no sample.
+    pub fn freeze(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+    }
+
     /// As a scheduler that has just started.
     pub fn forget_readings(&mut self) {
         self.seen = Observations::new(self.now);

@@ -1,9 +1,10 @@
+use berth_model::command::{Change, Command, Decision};
 use berth_model::ids::NodeId;
 use berth_model::report::Life;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::fleet::{Fleet, usage};
+use super::fleet::{Fleet, key, usage};
 
 const GPU: &str = "resources: {gpu: {count: 1}}";
 
@@ -44,6 +45,23 @@ fn shrinking_takes_a_whole_quiet_window() {
     );
     fleet.run(1);
     assert_eq!(fleet.replicas("m").len(), 1);
+}
+
+#[test]
+fn a_quiet_window_from_before_a_gap_in_sampling_shrinks_nothing() {
+    let mut fleet = running(1, "", "");
+    fleet.usage = usage(0, None);
+    fleet.run(400);
+    fleet.freeze(60);
+    let grown = Change::Scale { desired: 3, reason: "another leader saw load".into() };
+    let generation = fleet.deployment("m").generation;
+    fleet.commit(Command::Decide(vec![Decision {
+        deployment: key("m"),
+        generation,
+        changes: vec![grown],
+    }]));
+    fleet.settle();
+    assert_eq!(fleet.desired("m"), 3);
 }
 
 #[test]

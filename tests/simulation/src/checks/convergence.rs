@@ -8,7 +8,7 @@ use berth_model::routes::RouteTable;
 use berth_model::state::{Deployment, Phase, Stage, State};
 
 use super::{Verdict, verdict};
-use crate::process::CACHE_FULL;
+use crate::process::{CACHE_FULL, KILLED};
 use crate::{Program, Violation, World};
 
 impl World {
@@ -62,6 +62,8 @@ impl World {
             }
             Phase::Failed(_) if !serves => 0,
             Phase::Failed(failure) if failure.message.ends_with(CACHE_FULL) => 0,
+            // Three kills before it is routed fail even a sound server.
+            Phase::Failed(failure) if failure.message.ends_with(KILLED) => 0,
             phase => return Err(format!("{key} is {phase:?} with {:?}", deployment.replicas)),
         };
         let (desired, held) = (deployment.desired, deployment.replicas.len() as u32);
