@@ -55,7 +55,7 @@ pub async fn run(mut flags: Flags) -> Result<()> {
         http_port: Some(flags.http_port),
         certificate: Default::default(),
     };
-    let ports = Ports::bind(ports, "--https-port")?;
+    let (ports, socket) = Ports::bind_with_udp(ports, "--https-port")?;
     let http = ports.http().expect("just bound");
     if flags.demo && flags.simulate.is_empty() {
         flags.simulate = demo::hosts();
@@ -64,7 +64,7 @@ pub async fn run(mut flags: Flags) -> Result<()> {
     let _ = std::fs::remove_file(ClientConfig::path_in(dir.path()));
     let mut signals = StopSignals::catch()?;
     let config = config_at(&ports)?;
-    let (running, serving, core) = Running::start(&dir, ports, config).await?;
+    let (running, serving, core) = Running::start(&dir, ports, socket, config).await?;
 
     let (mut hosts, is_demo) = (Hosts::default(), flags.demo);
     let ended = tokio::select! {

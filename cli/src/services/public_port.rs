@@ -1,6 +1,6 @@
 //! The port that users call: inference, the health check and, on a scheduler, the API.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -44,8 +44,7 @@ pub struct Ports {
     https: TcpListener,
     http: Option<TcpListener>,
     operator_certificate: Option<LiveCertificate>,
-    /// The flag that chose the HTTPS port, for messages.
-    pub flag: &'static str,
+
     /// None if it listens on every address and was not told which one to give out.
     pub address: Option<Address>,
     pub certificate_names: Vec<HostName>,
@@ -53,8 +52,26 @@ pub struct Ports {
 
 impl Ports {
     /// Comes first, so that a port in use costs no join token.
-    pub fn bind(flags: PortFlags, flag: &'static str) -> Result<Self> {
-        let https = listen(flags.listen, flag)?;
+    pub fn bind(flags: PortFlags, flag: &str) -> Result<Self> {
+        Self::around(listen(flags.listen, flag)?, flags)
+    }
+
+    /// With the UDP port of the same number, as a scheduler needs.
+    pub fn bind_with_udp(flags: PortFlags, flag: &str) -> Result<(Self, UdpSocket)> {
+        // The kernel picks a port that is free for TCP alone.
+        let mut tries_left = if flags.listen.port() == 0 { 100 } else { 0 };
+        loop {
+            let https = listen(flags.listen, flag)?;
+            let bound = https.local_addr()?;
+            match UdpSocket::bind(bound) {
+                Ok(socket) => return Ok((Self::around(https, flags)?, socket)),
+                Err(_) if tries_left > 0 => tries_left -= 1,
+                Err(error) => return Err(listen_error("UDP", bound, flag, &error)),
+            }
+        }
+    }
+
+    fn around(https: TcpListener, flags: PortFlags) -> Result<Self> {
         let http =
             flags.http_port.map(|port| listen((Ipv4Addr::LOCALHOST, port).into(), "--http-port"));
         let bound = https.local_addr()?;
@@ -72,7 +89,6 @@ impl Ports {
             https,
             http: http.transpose()?,
             operator_certificate: flags.certificate.load()?,
-            flag,
             address: advertised.or(specific),
             certificate_names: names,
         })
@@ -119,7 +135,7 @@ fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     open().map_err(|error| listen_error("TCP", address, flag, &error))
 }
 
-pub fn listen_error(
+fn listen_error(
     protocol: &str,
     address: SocketAddr,
     flag: &str,

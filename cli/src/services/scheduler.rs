@@ -15,7 +15,7 @@ use clap::Args;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::MemberFlags;
-use super::public_port::{PortFlags, Ports, Serving, listen_error};
+use super::public_port::{PortFlags, Ports, Serving};
 use super::signals::StopSignals;
 use crate::client::ClientConfig;
 
@@ -32,7 +32,7 @@ pub struct Flags {
 
 pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
     let dir = member.begin()?;
-    let ports = Ports::bind(ports, "--listen")?;
+    let (ports, socket) = Ports::bind_with_udp(ports, "--listen")?;
     let (name, name_was_chosen) = member.name.resolve();
     let config = Config {
         founding: if init { Founding::Init } else { Founding::Join(member.join) },
@@ -43,7 +43,7 @@ pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
         dev: false,
         ..config_at(&ports)?
     };
-    let (running, mut serving, core) = Running::start(&dir, ports, config).await?;
+    let (running, mut serving, core) = Running::start(&dir, ports, socket, config).await?;
     let mut signals = StopSignals::catch()?;
     let stop = async {
         signals.next().await;
@@ -93,11 +93,10 @@ impl Running {
     pub async fn start(
         dir: &DataDir,
         ports: Ports,
+        socket: UdpSocket,
         config: Config,
     ) -> Result<(Self, Serving, CoreTask)> {
-        let (address, bound) = (config.address.clone(), ports.https()?);
-        let socket = UdpSocket::bind(bound)
-            .map_err(|error| listen_error("UDP", bound, ports.flag, &error))?;
+        let address = config.address.clone();
         let scheduler = Scheduler::start(dir, socket, config).await?;
         let core = AbortOnDropHandle::new(tokio::spawn(scheduler.run()));
         let gateway = Gateway::start(scheduler.credentials(), vec![address.clone()])?;

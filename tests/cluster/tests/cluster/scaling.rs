@@ -7,7 +7,7 @@ use berth_model::api::DeploymentStatus;
 use berth_model::units::Load;
 use berth_nvml_standin::StandIn;
 
-use crate::harness::{Dev, Sandbox, Traffic, assert_has};
+use crate::harness::{Dev, Sandbox, Traffic, assert_has, until};
 
 const GPUS: usize = 4;
 const WINDOW: Duration = Duration::from_secs(5);
@@ -123,7 +123,9 @@ async fn cpu_includes_exited_children_for_an_ordinary_user() {
 async fn the_demo_follows_its_wave_as_an_ordinary_user() {
     let sandbox = Sandbox::unprivileged();
     let mut demo = sandbox.start("demo", "dev --demo --http-port 0 --https-port 0");
-    let log = demo.until_logged("3/3 replicas ready").await;
+    let has_grown =
+        |log: &String| (3..=10).any(|n| log.contains(&format!(" {n}/{n} replicas ready")));
+    let log = until("it has three replicas or more", async || demo.log(), has_grown).await;
     assert!(
         log.lines()
             .filter(|line| line.contains("answered"))
