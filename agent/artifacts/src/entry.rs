@@ -171,3 +171,27 @@ fn bytes_under(dir: &Path) -> u64 {
     };
     fs::read_dir(dir).into_iter().flatten().flatten().map(bytes).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The fingerprints count too: if they changed, every host would fetch its files again.
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let facts = Facts {
+            key: Key { source: Fingerprint::of(["s"]), version: Fingerprint::of(["v"]) },
+            download: Some(Download(2)),
+            name: "n".into(),
+            bytes: 3,
+            done: [Piece { file: 4, start: 5, end: Some(6) }].into(),
+            confirmed: [("p".parse().unwrap(), Timestamp(7))].into(),
+            used: Timestamp(8),
+            complete: true,
+        };
+        let stored = "3068caa34859f027cc1e87fd3823ccfe8ae74d7476b759e30eccbdb4e4b5b903\
+            815d637e99ef83d3fc9d82b9a90f8fe1e8b2a4478ce8a9000be40742f9241f51\
+            0102016e0301040501060101700708";
+        assert_eq!(hex(&berth_wire::codec::encode(&facts)), stored);
+    }
+}

@@ -117,3 +117,34 @@ impl Entry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_model::hardware::Shape;
+    use berth_model::units::Memory;
+    use berth_wire::codec;
+
+    use super::*;
+    use crate::quarantine::Cause;
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let profile = "1g.5gb".parse().unwrap();
+        let shape = Shape { profile, memory: Memory(2), size: 3, starts: vec![4], most: 5 };
+        let made = Made { id: Some(9), uuid: Some(DeviceId("MIG-1".into())) };
+        let mut entry = Entry {
+            profiles: vec![Profile { id: 1, shape }],
+            owns_mode: true,
+            switch_needs_reset: false,
+            slices: [(Place { profile_id: 6, start: 7, size: 8 }, made)].into(),
+            quarantine: None,
+            cleared: 10,
+        };
+        entry.condemn(&"l4".parse().unwrap(), Cause::ResetXid(11));
+        let ledger = Ledger { boot: "b".into(), cards: [(DeviceId("GPU-1".into()), entry)].into() };
+        let causes = [Cause::Lost, Cause::Advice, Cause::HardwareXid(12)];
+        let stored = b"\x01b\x01\x05GPU-1\x01\x01\x061g.5gb\x02\x03\x01\x04\x05\x01\x00\
+            \x01\x06\x07\x08\x01\x09\x01\x05MIG-1\x01\x02l4\x02\x0b\x00\x0a\x00\x01\x03\x0c";
+        assert_eq!(codec::encode(&(ledger, causes)), stored);
+    }
+}

@@ -108,6 +108,15 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     #[test]
+    fn version_1_keeps_its_bytes() {
+        let (mut ledger, project) = (Ledger::default(), "p".parse().unwrap());
+        let origin = Origin::Pulled { is_new: true, credentials_of: Some(&project) };
+        ledger.record("id", "name", origin, Timestamp(7));
+        let stored = b"\x01\x02id\x01\x04name\x01\x01\x01\x01p\x07";
+        assert_eq!(berth_wire::codec::encode(&ledger), stored);
+    }
+
+    #[test]
     fn a_private_image_is_for_those_who_could_pull_it() {
         let (mut ledger, [p, q]) =
             (Ledger::default(), ["p", "q"].map(|name| name.parse().unwrap()));

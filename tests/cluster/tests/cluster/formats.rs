@@ -4,6 +4,7 @@
 use std::process::Command as Program;
 use std::time::Duration;
 
+use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
 use berth_model::assignment::{Assignment, Assignments};
 use berth_model::command::{Change, Command, Decision, Join, SchedulerRecord};
@@ -20,7 +21,9 @@ use berth_model::routes::{Directory, Route, RouteUpdate, Split, Target};
 use berth_model::spec::Download;
 use berth_model::state::{HostMode, JoinToken, Member, Token};
 use berth_model::units::{Cpu, Load, Memory, Timestamp};
-use berth_supervisor::protocol::{FromAgent, Order, Status, Steering, Trust};
+use berth_supervisor::protocol::{
+    ContainerPlan, Fetched, FromAgent, Order, Status, Steering, Trust,
+};
 use berth_wire::codec;
 use berth_wire::identity::Credential;
 use berth_wire::protocol::{Answer, Down, Hello, LogQuery, Purpose, Subscription};
@@ -247,7 +250,25 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         credential: Credential { certificate: vec![1], key: vec![2] },
         barred: [id].into(),
     };
+    let plans = [
+        (Reach::Bridge, gpus::Route::None),
+        (Reach::Bridge, gpus::Route::Cdi(vec!["c".into()])),
+        (
+            Reach::Published,
+            gpus::Route::Request { uuids: vec!["u".into()], files: vec!["f".into()] },
+        ),
+    ]
+    .map(|(reach, gpus)| ContainerPlan {
+        socket: "s".into(),
+        image_id: "i".into(),
+        reach,
+        binds: vec![Bind { source: "a".into(), target: "b".into(), writable: true }],
+        gpus,
+    });
+    let fetched = Fetched { path: "p".into(), seen_at: "s".into() };
     vec![
+        // The stored data directories launch only host processes, with no artifacts.
+        ("container-launch", codec::encode(&(plans, fetched))),
         ("commands", codec::encode(&commands)),
         ("hellos", codec::encode(&purposes.map(|purpose| Hello { epoch: 2, purpose }))),
         ("answers", codec::encode(&answers)),
