@@ -91,7 +91,7 @@ impl Gateway {
             tokio::select! {
                 _ = seconds.tick() => {
                     let unreachable = self.connector.unreachable.lock().clone();
-                    uplink.report(&GatewayReport { stamp: table.stamp, unreachable });
+                    uplink.report(GatewayReport { stamp: table.stamp, unreachable, traffic: None });
                 }
                 received = uplink.receive() => {
                     if let Received::Expelled(why) = received {

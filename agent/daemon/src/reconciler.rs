@@ -212,7 +212,10 @@ impl Reconciler {
         let replicas = known.map(|(id, local)| {
             let ready = local.life.condition == Condition::Ready;
             let usage = if ready { use_of(id) } else { ReplicaUse::default() };
-            (id.clone(), ReplicaReport { life: local.life.clone(), usage })
+            (
+                id.clone(),
+                ReplicaReport { life: local.life.clone(), usage, metrics: BTreeMap::new() },
+            )
         });
         HostReport {
             inventory: self.inventory.clone(),

@@ -165,7 +165,7 @@ impl Agent {
             if changed {
                 self.converge();
                 let use_of = |id: &ReplicaId| self.replica_use.get(id).copied().unwrap_or_default();
-                self.uplink.report(&self.reconciler.report(self.host_use.clone(), use_of));
+                self.uplink.report(self.reconciler.report(self.host_use.clone(), use_of));
             }
             changed = tokio::select! {
                 _ = seconds.tick() => {

@@ -1,5 +1,7 @@
 //! The JSON bodies of the native API. An unknown reading is `null`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::access::{MemberRole, Role};
@@ -182,8 +184,20 @@ pub struct DeploymentStatus {
     /// Means over the ready replicas.
     pub cpu_percent: Option<f64>,
     pub gpu_percent: Option<f64>,
+    /// Over the last second, through all gateways.
+    pub requests_per_second: Option<f64>,
+    pub running: Option<f64>,
+    pub waiting: Option<f64>,
+    /// The custom metrics, for the whole deployment.
+    #[serde(default)]
+    pub metrics: BTreeMap<Name, Option<f64>>,
+    /// From placing a replica until it usually is ready.
+    pub startup_seconds: Option<f64>,
     /// Why `desired` is what it is.
     pub reason: String,
+    /// The same, step by step.
+    #[serde(default)]
+    pub steps: Vec<Step>,
     pub pending_reason: Option<String>,
     /// Why the last deploy failed.
     pub failure: Option<Failure>,
@@ -194,6 +208,27 @@ pub struct DeploymentStatus {
     pub replicas: Vec<ReplicaStatus>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub factor: Factor,
+    /// The count once this has had its say.
+    pub count: u32,
+    pub text: String,
+}
+
+/// What has a say in a replica count, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Factor {
+    Demand,
+    /// Missing readings, which keep it from shrinking.
+    Unknown,
+    Prediction,
+    Zero,
+    Schedule,
+    Bounds,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum DeploymentState {
@@ -202,6 +237,8 @@ pub enum DeploymentState {
     RolledBack,
     Failed,
     Deleting,
+    /// It stayed at zero for longer than the cluster allows.
+    Undeployed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::Secret;
 use crate::hardware::{Booking, DeviceId};
 use crate::ids::{Name, NodeId, ReplicaId, Stamp};
-use crate::spec::Template;
+use crate::spec::{MetricSource, Scaling, Scrape, Template};
 
 /// The whole set. Whatever else runs on the host is to be drained.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,28 @@ pub struct Assignment {
     /// For its registry and its artifacts, by the secret's name. Decrypted likewise.
     pub credentials: BTreeMap<Name, Secret>,
     pub logging: bool,
+    #[serde(with = "crate::format::since_2")]
+    pub scaling: ScalingAids,
+}
+
+/// What scaling asks of a replica's supervisor. It changes without a restart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScalingAids {
+    /// The concurrency limit, unless the template states one.
+    pub implied_limit: Option<u32>,
+    /// By the custom metric's name.
+    pub scrapes: BTreeMap<Name, Scrape>,
+}
+
+impl From<&Scaling> for ScalingAids {
+    fn from(scaling: &Scaling) -> Self {
+        let scrapes =
+            scaling.utilization.metrics.iter().filter_map(|(name, it)| match &it.source {
+                MetricSource::Replica(scrape) => Some((name.clone(), scrape.clone())),
+                _ => None,
+            });
+        Self { implied_limit: scaling.implied_limit(), scrapes: scrapes.collect() }
+    }
 }
 
 impl Assignment {
@@ -39,7 +61,8 @@ impl Assignment {
     pub fn new(project: Name, booking: Booking, template: &Template) -> Self {
         let template_json = serde_json::to_string(template).expect("a template is plain data");
         let (secrets, credentials) = (BTreeMap::new(), BTreeMap::new());
-        Self { project, booking, template_json, secrets, credentials, logging: true }
+        let scaling = ScalingAids::default();
+        Self { project, booking, template_json, secrets, credentials, logging: true, scaling }
     }
 
     pub fn template(&self) -> Result<Template, String> {

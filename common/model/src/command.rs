@@ -2,6 +2,9 @@
 //!
 //! These types are stored as bincode: append variants, and never reorder or add fields.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::access::{MemberRole, Secret, TokenHash};
@@ -10,7 +13,7 @@ use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
 use crate::report::Failure;
 use crate::spec::{Spec, Violation};
-use crate::state::{HostMode, JoinToken, Member, Token};
+use crate::state::{HostMode, JoinToken, Member, Minute, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -48,10 +51,13 @@ pub enum Command {
     },
     /// Orders the host's agent to lift a card's quarantine.
     ClearQuarantine(NodeId, DeviceId),
+    Remember(Vec<Remembered>),
+    /// How long a deployment may stay at zero before it is undeployed. `None` is for ever.
+    SetUndeployAfter(Option<Duration>),
 }
 
 /// The newest cluster version that this release understands.
-pub const CLUSTER_VERSION: u32 = 1;
+pub const CLUSTER_VERSION: u32 = crate::format::LATEST as u32;
 
 impl Command {
     /// The cluster version from which every scheduler can read it. It is not proposed before then.
@@ -59,8 +65,12 @@ impl Command {
         match self {
             Self::Audited { command, .. } => command.since_version(),
             // No wildcard, so that a new variant cannot be left out.
-            Self::Apply { .. }
-            | Self::Delete(_)
+            Self::Apply { specs, .. } => {
+                specs.iter().map(|spec| spec.settings.scaling.since_version()).fold(1, u32::max)
+            }
+            Self::Remember(_) | Self::SetUndeployAfter(_) => 2,
+            // `Change::Undeploy` can only follow `SetUndeployAfter`.
+            Self::Delete(_)
             | Self::CreateJoinToken(..)
             | Self::Join(_)
             | Self::RecordScheduler(..)
@@ -96,6 +106,15 @@ pub struct Join {
     /// A default name gets a suffix if it is taken. A chosen one is refused.
     pub name_was_chosen: bool,
     pub scheduler: Option<SchedulerRecord>,
+}
+
+/// What has been added to a deployment's past.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remembered {
+    pub deployment: Key,
+    /// By the minute's number.
+    pub minutes: Vec<(u64, Minute)>,
+    pub learned: Option<Arc<str>>,
 }
 
 /// What the control loop has decided for one deployment.
@@ -139,6 +158,10 @@ pub enum Change {
     SetBack {
         replica: ReplicaId,
         cause: String,
+    },
+    /// It has been at zero for too long, and requests no longer wake it.
+    Undeploy {
+        reason: String,
     },
 }
 

@@ -5,6 +5,7 @@ pub mod access;
 pub mod api;
 pub mod assignment;
 pub mod command;
+pub mod format;
 pub mod hardware;
 pub mod ids;
 pub mod json_inside;

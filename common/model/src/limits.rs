@@ -23,6 +23,12 @@ pub const MAX_CONCURRENCY_LIMIT: u32 = 8192;
 pub const MAX_SCHEDULERS: usize = 5;
 /// Bounds the samples that each scheduler keeps for a deployment.
 pub const MAX_INTERVALS_PER_WINDOW: u32 = 10_000;
+pub const MAX_METRICS_PER_SPEC: usize = 8;
+pub const MAX_SCHEDULES_PER_SPEC: usize = 1000;
+/// Two weeks and a day, so that a weekly pattern can be seen twice.
+pub const HISTORY_HOURS_PER_DEPLOYMENT: usize = 15 * 24;
+/// Shared out evenly. An hour is under 1 KiB of a snapshot.
+pub const HISTORY_HOURS_PER_CLUSTER: usize = 250 * HISTORY_HOURS_PER_DEPLOYMENT;
 pub const MAX_LOG_TAIL_LINES: u32 = 10_000;
 /// The most that one replica returns for one `berth logs` call.
 pub const MAX_LOG_TAIL_BYTES: usize = 512 << 10;
@@ -34,6 +40,8 @@ pub const CPU_PERIOD_MICROS: u64 = 100_000;
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// A host that is silent for this long gets no new replicas, and its readings are unknown.
 pub const SUSPECT_AFTER: Duration = Duration::from_secs(5);
+/// How long a request may wait at a gateway for a ready replica to have room.
+pub const QUEUE_TIME_LIMIT: Duration = Duration::from_secs(120);
 /// How long a stopping replica may take to finish its requests.
 pub const DRAIN_DEADLINE: Duration = Duration::from_secs(600);
 /// A deploy fails once a replica has exited this often without becoming ready.

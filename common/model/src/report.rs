@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::{DeviceId, Inventory};
-use crate::ids::{ReplicaId, Stamp};
+use crate::ids::{Key, Name, ReplicaId, Stamp};
 use crate::spec::Download;
-use crate::units::{Load, Memory};
+use crate::units::{Amount, Load, Memory};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostReport {
@@ -52,6 +52,9 @@ pub struct DeviceUse {
 pub struct ReplicaReport {
     pub life: Life,
     pub usage: ReplicaUse,
+    /// What its server says of the deployment's custom metrics, or why that is unknown.
+    #[serde(with = "crate::format::since_2")]
+    pub metrics: BTreeMap<Name, Result<Amount, String>>,
 }
 
 /// How a replica's model server is doing.
@@ -122,6 +125,9 @@ pub struct ReplicaUse {
     pub gpu_from_requests: bool,
     /// What its processes hold on its devices.
     pub gpu_memory: Option<Memory>,
+    /// The mean number of requests in flight, through any gateway.
+    #[serde(with = "crate::format::since_2")]
+    pub running: Option<Amount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,4 +136,35 @@ pub struct GatewayReport {
     pub stamp: Stamp,
     /// Routed replicas that it has been failing to connect to, each with the error.
     pub unreachable: BTreeMap<ReplicaId, String>,
+    /// A gateway of format 1 counts nothing.
+    #[serde(with = "crate::format::since_2")]
+    pub traffic: Option<TrafficReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrafficReport {
+    /// The gateway's own clock, so that delays on the way do not bend rates.
+    pub uptime: Duration,
+    /// One that is left out has had no request lately, and its totals start again from zero.
+    pub deployments: BTreeMap<Key, Traffic>,
+}
+
+/// One deployment's requests at one gateway. Totals only grow, so a lost report loses nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Those that were turned away included.
+    pub arrived: u64,
+    /// Those that reached a replica, and have ended in any way.
+    pub finished: u64,
+    /// Those whose wait has passed the route's `late_after`, or that were turned away. Each once.
+    pub late: u64,
+    /// The time that requests have spent at replicas, unfinished ones included.
+    pub running_time: Duration,
+    /// The same for the queue.
+    pub waiting_time: Duration,
+    /// At this moment.
+    pub running: u32,
+    pub waiting: u32,
+    /// Since a request last arrived or ended. Zero while any runs or waits.
+    pub quiet_for: Duration,
 }

@@ -1,11 +1,13 @@
 //! What schedulers tell gateways.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Grant, TokenHash};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp};
+use crate::spec::Cold;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -20,6 +22,19 @@ pub struct Split {
     /// No replica is coming, so a request should not wait for one.
     pub failed: bool,
     pub targets: Vec<Target>,
+    #[serde(with = "crate::format::since_2")]
+    pub queueing: Queueing,
+}
+
+/// How a gateway treats requests that no replica can take at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queueing {
+    /// While there are no targets.
+    pub cold: Cold,
+    /// How long a replica usually takes to start, once one has.
+    pub startup: Option<Duration>,
+    /// A longer wait counts against the deployment's budget.
+    pub late_after: Option<Duration>,
 }
 
 /// A replica that has been ready. Its supervisor knows whether it still is.

@@ -1,7 +1,7 @@
 //! Quantities, and how people write them.
 
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -150,6 +150,39 @@ impl fmt::Display for Load {
     }
 }
 
+/// A number that is not negative, in thousandths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amount(pub u64);
+
+impl Amount {
+    pub const ONE: Self = Self::whole(1);
+
+    pub const fn whole(count: u64) -> Self {
+        Self(count * 1000)
+    }
+
+    /// Negative numbers and NaN give zero.
+    pub fn of(value: f64) -> Self {
+        Self((value * 1000.0).round() as u64)
+    }
+
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / 1000.0
+    }
+}
+
+impl From<Load> for Amount {
+    fn from(load: Load) -> Self {
+        Self(load.0.into())
+    }
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.as_f64())
+    }
+}
+
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u64);
@@ -158,6 +191,19 @@ impl Timestamp {
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Whole minutes since the Unix epoch.
+    pub fn minute(self) -> u64 {
+        self.0 / 60_000
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(u64::MAX)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use berth_model::format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -66,8 +67,22 @@ pub async fn write(to: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -
     to.write_all(&frame(value)).await
 }
 
+/// For a reader that may be of an earlier release.
+pub fn frame_in(format: u8, value: &impl Serialize) -> Vec<u8> {
+    format::within(format, || frame(value))
+}
+
 /// Not cancel-safe: a stream whose read was dropped must not be read again.
 pub async fn read<T: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<T, Error> {
+    read_in(format::LATEST, from, limit).await
+}
+
+/// From a writer that may be of an earlier release.
+pub async fn read_in<T: DeserializeOwned>(
+    format: u8,
     from: &mut (impl AsyncRead + Unpin),
     limit: usize,
 ) -> Result<T, Error> {
@@ -80,7 +95,7 @@ pub async fn read<T: DeserializeOwned>(
     if from.take(size as u64).read_to_end(&mut bytes).await? < size {
         return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a frame was cut off").into());
     }
-    decode(&bytes)
+    format::within(format, || decode(&bytes))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_model::format;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -71,7 +72,7 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
 /// A value with a file of its own: `berth`, a version byte, a CRC-32 of the rest, then bincode.
 pub trait Record: Serialize + DeserializeOwned {
     const FILE: &str;
-    /// Raised whenever the bincode layout changes.
+    /// The [`format`] that last changed its layout. Earlier ones are read too.
     const VERSION: u8;
 
     fn save(&self, dir: &Path) -> Result<()> {
@@ -91,11 +92,11 @@ pub trait Record: Serialize + DeserializeOwned {
 const MAGIC: &[u8; 5] = b"berth";
 
 pub fn seal(version: u8, value: &impl Serialize) -> Vec<u8> {
-    let body = codec::encode(value);
+    let body = format::within(version, || codec::encode(value));
     [MAGIC, &[version][..], &crc32fast::hash(&body).to_be_bytes(), &body].concat()
 }
 
-pub fn unseal<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Result<T> {
+pub fn unseal<T: DeserializeOwned>(newest: u8, bytes: &[u8]) -> Result<T> {
     let Some([found, a, b, c, d, body @ ..]) = bytes.strip_prefix(MAGIC) else {
         bail!("it is damaged, or was not written by berth");
     };
@@ -103,18 +104,21 @@ pub fn unseal<T: DeserializeOwned>(version: u8, bytes: &[u8]) -> Result<T> {
         crc32fast::hash(body).to_be_bytes() == [*a, *b, *c, *d],
         "it is damaged (bad checksum)"
     );
-    ensure!(*found == version, "it has format version {found}, and this berth reads {version}");
-    Ok(codec::decode(body)?)
+    ensure!(
+        (1..=newest).contains(found),
+        "it has format version {found}, and this berth reads up to {newest}"
+    );
+    Ok(format::within(*found, || codec::decode(body))?)
 }
 
 impl Record for berth_model::assignment::Assignments {
     const FILE: &str = "assignments";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 }
 
 impl Record for berth_model::routes::RouteTable {
     const FILE: &str = "routes";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 }
 
 impl Record for berth_model::routes::Directory {

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::{Certificates, Membership, PublicKeys};
 
-/// The wire version, agreed through ALPN. It changes whenever a type here does.
-pub const VERSION: &[u8] = b"berth/1";
+/// For ALPN, from the latest [`berth_model::format`] down to 1. The first that both ends know is used.
+pub const VERSIONS: [&[u8]; berth_model::format::LATEST as usize] = [b"berth/2", b"berth/1"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hello {

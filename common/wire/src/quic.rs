@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use berth_model::ids::Address;
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use quinn::{Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TransportConfig};
 use rustls::pki_types::CertificateDer;
 
@@ -48,7 +48,7 @@ pub fn serve(socket: UdpSocket, own: &Credentials) -> Result<Endpoint> {
         &own.ca,
         own.certificate.clone(),
         ClientCertificate::Optional,
-        &[protocol::VERSION],
+        &protocol::VERSIONS,
     )?;
     let mut server = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
     server.transport_config(transport(1));
@@ -58,6 +58,13 @@ pub fn serve(socket: UdpSocket, own: &Credentials) -> Result<Endpoint> {
 /// Who is at the other end, if they showed a member's certificate.
 pub fn peer(connection: &Connection) -> Option<Peer> {
     Peer::of(&connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?)
+}
+
+/// The [`berth_model::format`] that the two ends agreed on.
+pub fn format(connection: &Connection) -> u8 {
+    let handshake = connection.handshake_data().and_then(|it| it.downcast::<HandshakeData>().ok());
+    let agreed = handshake.and_then(|it| it.protocol).expect("QUIC requires ALPN");
+    protocol::VERSIONS.iter().skip_while(|version| **version != agreed).count() as u8
 }
 
 /// An open stream to a scheduler.
@@ -75,7 +82,7 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(ca: &[u8], own: Option<LiveCertificate>) -> Result<Self> {
-        let tls = QuicClientConfig::try_from(tls::client(ca, own, &[protocol::VERSION])?)?;
+        let tls = QuicClientConfig::try_from(tls::client(ca, own, &protocol::VERSIONS)?)?;
         let mut config = quinn::ClientConfig::new(Arc::new(tls));
         config.transport_config(transport(8));
         Ok(Self { config, v4: OnceLock::new(), v6: OnceLock::new() })

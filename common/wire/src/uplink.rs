@@ -27,9 +27,12 @@ pub enum Received<T> {
     Expelled(String),
 }
 
+/// Gives a report's frame in the format that a scheduler reads.
+type Report = Arc<dyn Fn(u8) -> Vec<u8> + Send + Sync>;
+
 /// It also keeps the member's certificates renewed. Dropping it closes the connections.
 pub struct Uplink<T> {
-    report: watch::Sender<Arc<[u8]>>,
+    report: watch::Sender<Report>,
     received: mpsc::Receiver<Received<T>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -39,7 +42,7 @@ struct Shared<T> {
     dialer: Dialer,
     purpose: Purpose,
     peers: Vec<Address>,
-    report: watch::Receiver<Arc<[u8]>>,
+    report: watch::Receiver<Report>,
     received: mpsc::Sender<Received<T>>,
     directory: watch::Sender<Directory>,
     /// Two addresses may lead to one scheduler, which keeps one connection for each member.
@@ -57,7 +60,7 @@ impl<T: DeserializeOwned + Send + 'static> Uplink<T> {
             std::fs::read("/proc/sys/kernel/random/boot_id").context("cannot read the boot id")?;
         let instance =
             token::sha256(&[&boot, credentials.dir().as_os_str().as_encoded_bytes()].concat());
-        let (report, latest_report) = watch::channel(Arc::default());
+        let (report, latest_report) = watch::channel::<Report>(Arc::new(|_| Vec::new()));
         let (sender, received) = mpsc::channel(16);
         let shared = Arc::new(Shared {
             credentials: credentials.clone(),
@@ -82,8 +85,8 @@ impl<T: DeserializeOwned + Send + 'static> Uplink<T> {
     }
 
     /// Replaces any report that a slow connection has not sent yet.
-    pub fn report(&self, report: &impl Serialize) {
-        self.report.send_replace(codec::frame(report).into());
+    pub fn report(&self, report: impl Serialize + Send + Sync + 'static) {
+        self.report.send_replace(Arc::new(move |format| codec::frame_in(format, &report)));
     }
 
     /// Cancel-safe.
@@ -161,11 +164,12 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
         }
         up.mark();
         tracing::debug!("connected to the scheduler at {scheduler}");
+        let format = quic::format(&connection);
         let reporting = async {
             let mut report = self.report.clone();
             loop {
-                let frame = report.borrow_and_update().clone();
-                send.write_all(&frame).await?;
+                let frame_in = report.borrow_and_update().clone();
+                send.write_all(&frame_in(format)).await?;
                 if report.changed().await.is_err() {
                     // The uplink is being dropped, and this task with it.
                     std::future::pending::<()>().await;
@@ -174,7 +178,7 @@ impl<T: DeserializeOwned + Send + 'static> Shared<T> {
         };
         let receiving = async {
             loop {
-                let down = codec::read(&mut receive, codec::LARGE_FRAME).await?;
+                let down = codec::read_in(format, &mut receive, codec::LARGE_FRAME).await?;
                 still_trusted()?;
                 match down {
                     Down::Directory(directory) => self.learn(directory),

@@ -1,55 +1,44 @@
 //! Whether a deploy has succeeded or failed.
 
 use berth_model::command::Change;
-use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, SETBACKS_PER_DEPLOY};
-use berth_model::report::{Condition, Failure};
+use berth_model::ids::Key;
+use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, SETBACKS_PER_DEPLOY, SUSPECT_AFTER};
+use berth_model::report::{Condition, Failure, Life};
 use berth_model::state::{Deployment, Phase, Replica, Stage};
 use berth_model::units::show_duration;
 
 use crate::rollout::Step;
-use crate::{Pending, View, back_off};
+use crate::{Pending, View, back_off, scaling};
 
 pub fn outcome<'a>(
     view: View<'a>,
+    key: &Key,
     deployment: &'a Deployment,
     pending: Option<&Pending>,
 ) -> Option<Change> {
     let Phase::Deploying { .. } = deployment.phase else { return None };
     let (current, outdated) = by_template(view, deployment);
     let settings = &deployment.version.settings;
-    let (ready, min) =
-        (current.iter().filter(|each| view.is_ready(each)).count(), settings.scaling.min);
-    if outdated.is_empty() && ready >= min as usize {
+    let ready = current.iter().filter(|each| view.is_ready(each)).count();
+    let Counts { required, min } = Counts::of(view, key, deployment);
+    if outdated.is_empty() && ready >= required {
         return Some(Change::Succeed);
     }
 
-    let never_ready = || current.iter().filter(|replica| replica.stage == Stage::Starting);
-    let lives = || never_ready().filter_map(|replica| Some((replica, &view.report(replica)?.life)));
-    let hopeless = lives().find_map(|(replica, life)| {
-        let failure = life.last_failure.as_ref()?;
-        let what = match life.condition {
-            Condition::Broken => "cannot start".into(),
-            Condition::Ready => return None,
-            _ if life.restarts >= FAILED_STARTS_PER_DEPLOY => {
-                format!("failed {} starts", life.restarts)
-            }
-            _ => return None,
-        };
-        let host = &view.state.hosts[&replica.host].name;
-        let message = format!("replica {} on {host} {what}: {}", replica.id, failure.message);
-        Some(Failure { message, log: failure.log.clone() })
-    });
-    if let Some(failure) = hopeless {
+    // Those that are not required may fail, but an update goes no further than its first failure.
+    let spare = if outdated.is_empty() { min - required } else { 0 };
+    if let Some(failure) = hopeless(view, &current).nth(spare) {
         return Some(Change::Fail(failure));
     }
 
+    let lives = || never_ready(view, &current);
     if !timed_out(view, deployment) {
         return None;
     }
     let last_failure = lives().find_map(|(_, life)| life.last_failure.as_ref());
     let timeout = show_duration(settings.deploy_timeout);
     let mut message =
-        format!("{ready} of {min} replicas were ready after deployTimeout ({timeout})");
+        format!("{ready} of {required} replicas were ready after deployTimeout ({timeout})");
     let unfinished = lives().find_map(|(_, life)| match &life.condition {
         Condition::Preparing(text) | Condition::Waiting(text) => Some(text),
         _ => None,
@@ -66,6 +55,72 @@ pub fn outcome<'a>(
     Some(Change::Fail(Failure { message, log }))
 }
 
+struct Counts {
+    /// With this many ready, a deploy has succeeded.
+    required: usize,
+    min: usize,
+}
+
+impl Counts {
+    /// Even with a min of 0, only a replica that starts shows that a deploy works.
+    fn of<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Self {
+        let subject = view.subject(key, deployment);
+        let min = scaling::bounds(&subject).min.max(1).min(deployment.desired);
+        let required = subject.scaling.required.map_or(min, |required| required.min(min));
+        Self { required: required as usize, min: min as usize }
+    }
+}
+
+fn never_ready<'a>(
+    view: View<'a>,
+    replicas: &[&'a Replica],
+) -> impl Iterator<Item = (&'a Replica, &'a Life)> {
+    let starting = replicas.iter().filter(|replica| replica.stage == Stage::Starting);
+    starting.filter_map(move |replica| Some((*replica, &view.report(replica)?.life)))
+}
+
+fn hopeless<'a>(view: View<'a>, replicas: &[&'a Replica]) -> impl Iterator<Item = Failure> {
+    never_ready(view, replicas).filter_map(move |(replica, life)| {
+        let failure = life.last_failure.as_ref()?;
+        let what = match life.condition {
+            Condition::Broken => "cannot start".into(),
+            Condition::Ready => return None,
+            _ if life.restarts >= FAILED_STARTS_PER_DEPLOY => {
+                format!("failed {} starts", life.restarts)
+            }
+            _ => return None,
+        };
+        let host = &view.state.hosts[&replica.host].name;
+        let message = format!("replica {} on {host} {what}: {}", replica.id, failure.message);
+        Some(Failure { message, log: failure.log.clone() })
+    })
+}
+
+/// For a deploy that succeeded with fewer than min, the errors of the rest.
+pub fn shortfall<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Option<String> {
+    const ERRORS_SHOWN: usize = 3;
+    deployment.version.settings.scaling.required.filter(|_| deployment.phase == Phase::Deployed)?;
+    let (current, _) = by_template(view, deployment);
+    let ready = current.iter().filter(|each| view.is_ready(each)).count();
+    let min = Counts::of(view, key, deployment).min;
+    let errors = never_ready(view, &current).filter_map(|(replica, life)| {
+        Some(format!("; replica {}: {}", replica.id, life.last_failure.as_ref()?.message))
+    });
+    let errors: String = errors.take(ERRORS_SHOWN).collect();
+    (ready < min).then(|| format!("deployed with {ready} of min {min} replicas ready{errors}"))
+}
+
+/// Ends a deployment that has been at zero for longer than the cluster allows.
+pub fn undeploy(view: View, deployment: &Deployment) -> Option<Change> {
+    let limit = view.state.undeploy_after?;
+    let at_zero = deployment.resizes.back().filter(|resize| resize.to == 0)?;
+    // A scheduler that has just started may not have heard of a request yet.
+    let has_listened = view.now.since(view.listening_since()) >= SUSPECT_AFTER;
+    (has_listened && view.now.since(at_zero.at) >= limit).then(|| Change::Undeploy {
+        reason: format!("undeployed after {} at zero; apply it again", show_duration(limit)),
+    })
+}
+
 /// The live replicas that have the current template, and the others.
 fn by_template<'a>(
     view: View<'a>,
@@ -77,6 +132,7 @@ fn by_template<'a>(
 /// Fails a deploy whose `next` step could only go back to a host that has let it down.
 pub fn out_of_hosts<'a>(
     view: View<'a>,
+    key: &Key,
     deployment: &'a Deployment,
     next: &Step,
 ) -> Option<Failure> {
@@ -86,7 +142,7 @@ pub fn out_of_hosts<'a>(
     let attempts = setbacks().fold(0, |sum, (_, setback)| setback.count.saturating_add(sum));
     let (current, outdated) = by_template(view, deployment);
     let is_short =
-        current.len() < deployment.version.settings.scaling.min as usize || !outdated.is_empty();
+        current.len() < Counts::of(view, key, deployment).required || !outdated.is_empty();
     let none_untried = match next {
         Step::Change(Change::Place { host, .. }) => {
             deployment.setbacks.on(*host).is_some()

@@ -7,22 +7,26 @@ mod deploy;
 mod evacuation;
 mod fit;
 mod host_loss;
-mod meter;
+mod memory;
 mod observations;
 mod offer;
 mod placement;
 mod plan;
 mod ranking;
+mod readings;
 mod risk;
 mod rollout;
 mod scaling;
+mod traffic;
 mod victim;
 
 pub use back_off::{recent_setbacks, retry_at};
 pub use host_loss::{LossWatch, is_braked};
-pub use observations::{Observations, View};
+pub use memory::unremembered;
+pub use observations::{Measured, Observations, View};
 pub use offer::check_offered;
 pub use plan::{Explanation, Pending, Plan, explain, plan};
+pub use scaling::{Flow, Sample, Scaler, Subject, Total, Verdict};
 
 #[cfg(test)]
 mod tests;

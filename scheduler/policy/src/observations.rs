@@ -3,26 +3,100 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_model::ids::{Key, NodeId};
+use berth_model::ids::{Key, Name, NodeId};
 use berth_model::limits::SUSPECT_AFTER;
-use berth_model::report::{Condition, HostReport, ReplicaReport, ReplicaUse};
+use berth_model::report::{Condition, GatewayReport, HostReport, ReplicaReport, ReplicaUse};
 use berth_model::state::{Deployment, Replica, Stage, State};
-use berth_model::units::{Load, Timestamp};
+use berth_model::units::{Amount, Timestamp};
 
-use crate::meter::{Meter, Total};
+use crate::scaling::Scaler;
+use crate::traffic::Gateways;
 use crate::{back_off, deploy, placement, rollout};
 
 #[derive(Clone, Debug)]
 pub struct Observations {
     listening_since: Timestamp,
     sampled: Timestamp,
+    /// The same moment on the steady clock and on the wall clock.
+    clocks: (Timestamp, Timestamp),
     hosts: BTreeMap<NodeId, (Timestamp, Arc<HostReport>)>,
-    meters: BTreeMap<Key, Meter>,
+    gateways: Gateways,
+    /// Of polled and pushed metrics: the newest value, and why the latest try gave none.
+    metrics: BTreeMap<(Key, Name), (Option<Measured>, Option<String>)>,
+    last_active: BTreeMap<Key, Timestamp>,
+    scalers: BTreeMap<Key, Arc<Scaler>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Measured {
+    pub amount: Amount,
+    /// When it was true, on this scheduler's steady clock.
+    pub at: Timestamp,
 }
 
 impl Observations {
     pub fn new(now: Timestamp) -> Self {
-        Self { listening_since: now, sampled: now, hosts: BTreeMap::new(), meters: BTreeMap::new() }
+        Self {
+            listening_since: now,
+            sampled: now,
+            clocks: (now, now),
+            hosts: BTreeMap::new(),
+            gateways: Gateways::default(),
+            metrics: BTreeMap::new(),
+            last_active: BTreeMap::new(),
+            scalers: BTreeMap::new(),
+        }
+    }
+
+    pub fn set_wall_clock(&mut self, now: Timestamp, wall: Timestamp) {
+        self.clocks = (now, wall);
+    }
+
+    pub(crate) fn wall(&self, now: Timestamp) -> Timestamp {
+        self.clocks.1 + now.since(self.clocks.0)
+    }
+
+    /// Returns the deployments that this may wake.
+    pub fn hear_gateway(
+        &mut self,
+        state: &State,
+        gateway: NodeId,
+        report: Arc<GatewayReport>,
+        now: Timestamp,
+    ) -> Vec<Key> {
+        let used = self.gateways.hear(gateway, report, now);
+        used.iter().for_each(|(key, at)| self.note_activity(key, *at));
+        let is_at_zero = |key: &Key| state.deployments.get(key).is_some_and(|it| it.desired == 0);
+        used.into_iter().map(|(key, _)| key).filter(is_at_zero).collect()
+    }
+
+    /// A failure leaves the value before it in use until that is stale.
+    pub fn hear_metric(&mut self, key: Key, name: Name, reading: Result<Measured, String>) {
+        let (newest, trouble) = self.metrics.entry((key, name)).or_default();
+        *trouble = reading.as_ref().err().cloned();
+        *newest = newest.iter().copied().chain(reading).max_by_key(|it| it.at);
+    }
+
+    fn note_activity(&mut self, key: &Key, at: Timestamp) {
+        let last = self.last_active.entry(key.clone()).or_default();
+        *last = at.max(*last);
+    }
+
+    pub(crate) fn last_active(&self, key: &Key) -> Option<Timestamp> {
+        self.last_active.get(key).copied()
+    }
+
+    pub(crate) fn metric(&self, key: &Key, name: &Name) -> (Option<Measured>, Option<&str>) {
+        let heard = self.metrics.get(&(key.clone(), name.clone()));
+        heard.map_or((None, None), |(newest, trouble)| (*newest, trouble.as_deref()))
+    }
+
+    pub(crate) fn gateways(&self) -> &Gateways {
+        &self.gateways
+    }
+
+    pub(crate) fn scaler(&self, key: &Key) -> Option<&Scaler> {
+        self.scalers.get(key).map(Arc::as_ref)
     }
 
     pub fn hear(&mut self, host: NodeId, report: Arc<HostReport>, now: Timestamp) {
@@ -42,33 +116,42 @@ impl Observations {
     /// Call once a second. Returns the deployments for which time alone calls for a new plan.
     pub fn sample(&mut self, state: &State, now: Timestamp) -> Vec<Key> {
         self.hosts.retain(|id, _| !state.removed.contains_key(id));
-        let mut meters = std::mem::take(&mut self.meters);
-        meters
-            .retain(|key, _| state.deployments.get(key).is_some_and(|d| d.phase.wants_replicas()));
-        let view = View { state, seen: self, now };
-        let stopped_awaiting_hosts =
-            self.sampled.since(self.listening_since) < SUSPECT_AFTER && !view.just_started();
+        self.gateways.count(|id| state.removed.contains_key(id));
+        let scaling_of = |key: &Key| {
+            let running = state.deployments.get(key).filter(|it| it.phase.wants_replicas());
+            running.map(|it| &it.version.settings.scaling)
+        };
+        self.metrics.retain(|(key, name), _| {
+            scaling_of(key).is_some_and(|it| it.utilization.metrics.contains_key(name))
+        });
+        self.last_active.retain(|key, _| scaling_of(key).is_some());
+        let mut earlier = std::mem::take(&mut self.scalers);
+        let stopped_awaiting_hosts = self.sampled.since(self.listening_since) < SUSPECT_AFTER
+            && !View { state, seen: self, now }.just_started();
         let mut due = Vec::new();
         for (key, deployment) in state.deployments.iter().filter(|(_, d)| d.phase.wants_replicas())
         {
-            let cpu = view.total(deployment, |usage| usage.cpu);
-            let gpu = view.total(deployment, |usage| usage.gpu);
-            let meter = meters.entry(key.clone()).or_insert_with(|| Meter::new(now));
-            let rule = &deployment.version.settings.scaling.utilization;
-            let interval_ended = meter.record(now, cpu, gpu, rule);
+            if (View { state, seen: self, now }).has_work(key, deployment) {
+                self.note_activity(key, now);
+            }
+            let view = View { state, seen: self, now };
+            let mut scaler = earlier.remove(key).unwrap_or_default();
+            let may_resize = Arc::make_mut(&mut scaler)
+                .record(&view.subject(key, deployment), &view.sample(key, deployment));
             // Room for a share also follows the memory in use, which changes with no event.
             let awaits_memory = placement::wants_share(state.template(deployment.version.template))
                 && rollout::is_short(view, deployment);
-            if interval_ended
+            if may_resize
                 || stopped_awaiting_hosts
                 || awaits_memory
                 || deploy::timed_out(view, deployment)
+                || deploy::undeploy(view, deployment).is_some()
                 || back_off::ends_between(deployment, self.sampled, now)
             {
                 due.push(key.clone());
             }
+            self.scalers.insert(key.clone(), scaler);
         }
-        self.meters = meters;
         self.sampled = now;
         due
     }
@@ -114,8 +197,9 @@ impl<'a> View<'a> {
         self.present(deployment).filter(|replica| !replica.is_stopping())
     }
 
-    pub(crate) fn meter(self, deployment: &Key) -> Option<&'a Meter> {
-        self.seen.meters.get(deployment)
+    /// The latest reports of the gateways that are not silent.
+    pub fn gateways(self) -> impl Iterator<Item = (NodeId, &'a GatewayReport)> {
+        self.seen.gateways.reports(self.now)
     }
 
     pub(crate) fn listening_since(self) -> Timestamp {
@@ -134,18 +218,5 @@ impl<'a> View<'a> {
                 .hosts
                 .iter()
                 .any(|(id, host)| !host.lost && !self.seen.hosts.contains_key(id))
-    }
-
-    /// Sums over ready replicas only: a starting one is capacity on order, not demand.
-    fn total(self, deployment: &'a Deployment, reading: fn(&ReplicaUse) -> Option<Load>) -> Total {
-        let (mut sum, mut known, mut unknown) = (0u32, 0, 0);
-        for replica in self.live(deployment).filter(|replica| replica.stage != Stage::Starting) {
-            match self.usage(replica).map(reading) {
-                Some(Some(load)) => (sum, known) = (sum.saturating_add(load.0), known + 1),
-                None if self.report(replica).is_some() => {}
-                _ => unknown += 1,
-            }
-        }
-        Total { load: Load(sum), complete: known > 0 && unknown == 0 }
     }
 }

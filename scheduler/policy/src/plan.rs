@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use berth_model::api;
 use berth_model::command::{Change, Decision};
 use berth_model::ids::Key;
 use berth_model::report::Condition;
-use berth_model::state::{Applying, Deployment, Replica, Stage, State, Touched};
+use berth_model::state::{Applying, Deployment, Phase, Replica, Stage, State, Touched};
 
 use crate::rollout::{self, Step};
-use crate::{View, deploy, risk, scaling};
+use crate::{View, deploy, risk};
 
 /// Keeps an entry small and the leader responsive. Applying a plan brings about the next one.
 const CHANGES_PER_PLAN: usize = 256;
@@ -76,9 +77,12 @@ impl Draft {
         if !deployment.phase.wants_replicas() || view.state.is_paused() {
             return None;
         }
-        let verdict = scaling::decide(view, key, deployment);
+        let verdict = view.verdict(key, deployment);
         if verdict.count != deployment.desired {
-            self.push(key, Change::Scale { desired: verdict.count, reason: verdict.reason });
+            self.push(key, Change::Scale { desired: verdict.count, reason: verdict.reason() });
+        } else if let Some(change) = deploy::undeploy(view, deployment) {
+            self.push(key, change);
+            return None;
         }
         let pending = loop {
             if self.budget == 0 {
@@ -87,7 +91,7 @@ impl Draft {
             let view = View { state: &self.state, ..view };
             let deployment = &self.state.deployments[key];
             let step = rollout::next_step(view, key, deployment);
-            if let Some(failure) = deploy::out_of_hosts(view, deployment, &step) {
+            if let Some(failure) = deploy::out_of_hosts(view, key, deployment, &step) {
                 self.push(key, Change::Fail(failure));
                 return None;
             }
@@ -98,7 +102,8 @@ impl Draft {
             }
         };
         let view = View { state: &self.state, ..view };
-        if let Some(outcome) = deploy::outcome(view, &self.state.deployments[key], pending.as_ref())
+        if let Some(outcome) =
+            deploy::outcome(view, key, &self.state.deployments[key], pending.as_ref())
         {
             self.push(key, outcome);
         }
@@ -133,14 +138,19 @@ fn reported_progress(view: View, replica: &Replica) -> Option<Change> {
 #[derive(Clone, Debug)]
 pub struct Explanation {
     pub count: String,
+    /// The same, step by step.
+    pub steps: Vec<api::Step>,
     pub pending: Option<Pending>,
     pub warnings: Vec<String>,
 }
 
 pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Explanation {
     if !deployment.phase.wants_replicas() {
-        let count = deployment.resizes.back().map(|last| last.reason.clone()).unwrap_or_default();
-        return Explanation { count, pending: None, warnings: Vec::new() };
+        let count = match &deployment.phase {
+            Phase::Undeployed(reason) => reason.clone(),
+            _ => deployment.resizes.back().map(|last| last.reason.clone()).unwrap_or_default(),
+        };
+        return Explanation { count, steps: Vec::new(), pending: None, warnings: Vec::new() };
     }
     let missing = deployment.desired.saturating_sub(view.live(deployment).count() as u32);
     let pending = match rollout::next_step(view, key, deployment) {
@@ -155,6 +165,7 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
         }
         _ => None,
     };
-    let count = scaling::decide(view, key, deployment).reason;
-    Explanation { count, pending, warnings: risk::warnings(view, deployment) }
+    let (verdict, warnings) =
+        (view.verdict(key, deployment), risk::warnings(view, key, deployment));
+    Explanation { count: verdict.reason(), steps: verdict.steps, pending, warnings }
 }

@@ -1,12 +1,14 @@
 //! What an operator should know about a deployment that is otherwise well.
 
 use berth_model::hardware::{Claim, Part, Share};
+use berth_model::ids::Key;
+use berth_model::spec::{Policy, Scaling};
 use berth_model::state::{Deployment, Replica};
 
-use crate::View;
 use crate::ranking::Census;
+use crate::{View, deploy};
 
-pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
+pub fn warnings<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Vec<String> {
     let live: Vec<_> = view.live(deployment).collect();
     let census = Census::of(view, &live);
     let mut warnings = Vec::new();
@@ -18,10 +20,11 @@ pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
             warnings.push(format!("losing zone {} would take it down", view.state.zone_of(first)));
         }
     }
-    let scaling = &deployment.version.settings.scaling;
-    if scaling.min == scaling.max && scaling.utilization != Default::default() {
-        warnings.push("scaling.utilization has no effect until scaling.max is above min".into());
-    }
+    let subject = view.subject(key, deployment);
+    warnings.extend(deploy::shortfall(view, key, deployment));
+    warnings.extend(unused_policy(subject.scaling));
+    warnings.extend(view.seen.scaler(key).map(|it| it.hints(&subject)).unwrap_or_default());
+    warnings.extend(view.metric_troubles(key, deployment));
     if live.iter().filter_map(|replica| view.usage(replica)).any(|usage| usage.gpu_from_requests) {
         warnings.push(
             "its devices give no duty cycle for it, so GPU load is the share of time with a \
@@ -31,6 +34,18 @@ pub fn warnings<'a>(view: View<'a>, deployment: &'a Deployment) -> Vec<String> {
     }
     warnings.extend(overused_share(view, &live));
     warnings
+}
+
+fn unused_policy(scaling: &Scaling) -> Option<String> {
+    let (min, max) = scaling.widest_bounds();
+    let key = match scaling.policy() {
+        _ if min < max => return None,
+        Policy::Utilization(rule) if *rule != Default::default() => "utilization",
+        Policy::Utilization(_) => scaling.predicts().then_some("predict")?,
+        Policy::Concurrency(_) => "concurrency",
+        Policy::Adaptive(_) => "adaptive",
+    };
+    Some(format!("scaling.{key} has no effect until scaling.max is above min"))
 }
 
 /// Nothing holds a replica to its share, so its neighbours are the ones that run out of memory.

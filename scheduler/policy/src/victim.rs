@@ -7,13 +7,13 @@ use berth_model::hardware::{Claim, DeviceId, Gpu, Part, Slice};
 use berth_model::ids::{NodeId, ReplicaId};
 use berth_model::spec::Spread;
 use berth_model::state::Replica;
-use berth_model::units::Timestamp;
+use berth_model::units::{Amount, Timestamp};
 
 use crate::View;
 use crate::ranking::Census;
 
 /// The lowest goes first: one that serves nothing, then by spread, then by emptying a host, then
-/// by emptying a card.
+/// by emptying a card, then the least busy.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct VictimRank<'a> {
     ready: bool,
@@ -23,6 +23,7 @@ struct VictimRank<'a> {
     card: CardRank,
     strangers_on_host: usize,
     siblings_on_host: usize,
+    running: Option<Amount>,
     created: Reverse<Timestamp>,
     id: &'a ReplicaId,
 }
@@ -91,6 +92,7 @@ pub fn choose<'a>(
             card: card.unwrap_or_else(|| CardRank::without_slices(Stops::Few(0))),
             strangers_on_host,
             siblings_on_host,
+            running: view.usage(replica).and_then(|usage| usage.running),
             created: Reverse(replica.created),
             id: &replica.id,
         }

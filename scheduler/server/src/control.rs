@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_model::command::Command;
+use berth_model::command::{Command, Remembered};
 use berth_model::ids::{Key, NodeId};
 use berth_model::report::HostReport;
 use berth_model::state::Touched;
@@ -18,6 +18,7 @@ pub struct ControlLoop {
     unrecorded: BTreeSet<NodeId>,
     losses: LossWatch,
     unmarked: Vec<(NodeId, bool)>,
+    unremembered: Vec<Remembered>,
 }
 
 impl ControlLoop {
@@ -29,6 +30,7 @@ impl ControlLoop {
             pending: BTreeSet::new(),
             losses: LossWatch::new(view.now),
             unmarked: Vec::new(),
+            unremembered: Vec::new(),
             unrecorded: view.state.members.keys().copied().collect(),
         }
     }
@@ -73,6 +75,10 @@ impl ControlLoop {
         self.unmarked = self.losses.review(view);
     }
 
+    pub fn review_memories(&mut self, view: View) {
+        self.unremembered = berth_policy::unremembered(view);
+    }
+
     pub fn next_command(&mut self, view: View) -> Option<Command> {
         if view.state.stamp.revision < self.awaited_index {
             return None;
@@ -90,11 +96,14 @@ impl ControlLoop {
         if !hosts.is_empty() {
             return Some(Command::RecordHosts(hosts));
         }
-        if self.due.is_empty() {
-            return None;
+        while !self.due.is_empty() {
+            let mut plan = berth_policy::plan(view, &mut self.due);
+            self.pending.append(&mut plan.pending);
+            if !plan.decisions.is_empty() {
+                return Some(Command::Decide(plan.decisions));
+            }
         }
-        let mut plan = berth_policy::plan(view, &mut self.due);
-        self.pending.append(&mut plan.pending);
-        (!plan.decisions.is_empty()).then_some(Command::Decide(plan.decisions))
+        let remembered = std::mem::take(&mut self.unremembered);
+        (!remembered.is_empty()).then_some(Command::Remember(remembered))
     }
 }

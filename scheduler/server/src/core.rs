@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use berth_model::command::Command;
-use berth_model::ids::{Key, NodeId, Stamp};
+use berth_model::ids::{Key, Name, NodeId, Stamp};
 use berth_model::limits::REPORT_INTERVAL;
-use berth_model::report::{Condition, HostReport};
+use berth_model::report::{Condition, GatewayReport, HostReport};
 use berth_model::state::Stage;
 use berth_model::units::Timestamp;
-use berth_policy::{Observations, View};
+use berth_policy::{Measured, Observations, View};
 
 use crate::consensus::{self, Consensus, Message, Options, RequestId, Stored, Write, WriteResult};
 use crate::control::ControlLoop;
@@ -25,6 +25,9 @@ pub enum Event {
     /// Every [`Write`] up to this number is on disk.
     Synced(u64),
     Report(NodeId, Arc<HostReport>),
+    Traffic(NodeId, Arc<GatewayReport>),
+    /// A deployment's custom metric, from outside its replicas, or why it could not be read.
+    Metric(Key, Name, Result<Measured, String>),
     Write(RequestId, Command),
     /// Whether it should let another scheduler lead, because it is stopping or cannot write.
     Retire(bool),
@@ -94,7 +97,19 @@ impl Core {
                 self.reported_stamp = self.reported_stamp.max(report.stamp);
                 self.seen.hear(host, report, now);
             }
+            Event::Traffic(gateway, report) => {
+                let to_wake = self.seen.hear_gateway(self.consensus.state(), gateway, report, now);
+                if let Some(control) = &mut self.control {
+                    control.plan_again(to_wake);
+                }
+            }
+            Event::Metric(key, name, reading) => self.seen.hear_metric(key, name, reading),
         }
+    }
+
+    /// Schedules and history go by the wall clock, which can be set while `now` runs on.
+    pub fn set_wall_clock(&mut self, now: Timestamp, wall: Timestamp) {
+        self.seen.set_wall_clock(now, wall);
     }
 
     /// When to call [`Self::advance`] if no event comes first.
@@ -146,7 +161,9 @@ impl Core {
         if let Some(control) = &mut self.control {
             let state = self.consensus.state();
             control.plan_again(self.seen.sample(state, now));
-            control.review_losses(View { state, seen: &self.seen, now });
+            let view = View { state, seen: &self.seen, now };
+            control.review_losses(view);
+            control.review_memories(view);
         } else if !trails_reports(self.view(now), reported_stamp) {
             self.seen.sample(self.consensus.state(), now);
         }

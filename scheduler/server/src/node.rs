@@ -10,7 +10,7 @@ use berth_model::command::{Command, Rejection, SchedulerRecord};
 use berth_model::ids::{Address, NodeId};
 use berth_model::state::State;
 use berth_wire::cipher::CipherKey;
-use berth_wire::clock::steady_now;
+use berth_wire::clock::{steady_now, wall_now};
 use berth_wire::credentials::Credentials;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot, watch};
@@ -207,6 +207,7 @@ impl Node {
     /// Returns how long the core can wait.
     fn advance(&self) -> Result<Duration> {
         let (inner, now) = (&mut *self.lock(), steady_now());
+        inner.core.set_wall_clock(now, wall_now());
         let effects = inner.core.advance(now)?;
         let state = inner.core.consensus().state();
         if state.stamp != self.state.borrow().stamp {

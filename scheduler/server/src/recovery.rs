@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use berth_model::access::MemberRole;
 use berth_model::command::{CLUSTER_VERSION, SchedulerRecord};
+use berth_model::format;
 use berth_model::ids::{Name, NodeId};
 use berth_model::state::{AuditRecord, Member, State};
 use berth_wire::cipher::CipherKey;
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use crate::bootstrap::{self, ClusterSeed};
-use crate::consensus::{Consensus, FORMAT, Options};
+use crate::consensus::{Consensus, Options};
 use crate::store::Store;
 
 /// What a backup file holds.
@@ -32,11 +33,11 @@ const BACKUP_FORMAT: u8 = 1;
 
 /// The backup before it is sealed, which happens where the passphrase is.
 pub(crate) fn export(seed: &ClusterSeed) -> Vec<u8> {
-    disk::seal(FORMAT, seed)
+    disk::seal(seed.state.format(), seed)
 }
 
 pub fn seal_backup(exported: Vec<u8>, passphrase: &str) -> Result<Vec<u8>> {
-    disk::unseal::<ClusterSeed>(FORMAT, &exported)
+    disk::unseal::<ClusterSeed>(format::LATEST, &exported)
         .context("the scheduler's export is unreadable")?;
     let salt = token::random_bytes();
     let sealed = CipherKey::from_passphrase(passphrase, &salt).seal(exported);
@@ -59,7 +60,7 @@ pub fn restore(dir: &DataDir, backup: &[u8], passphrase: &str, name: Name) -> Re
         .open(&sealed)
         .context("the passphrase is wrong")?;
     let mut seed: ClusterSeed =
-        disk::unseal(FORMAT, &exported).context("cannot read the backup")?;
+        disk::unseal(format::LATEST, &exported).context("cannot read the backup")?;
     let keys = Keys::generate()?;
     refound(&mut seed.state, &keys, name, "restore from a backup")?;
     bootstrap::establish(dir, &Store::open(store_path)?, seed, keys, Vec::new()).map(drop)

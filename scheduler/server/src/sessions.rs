@@ -9,7 +9,6 @@ use berth_model::command::Command;
 use berth_model::ids::Name;
 use berth_model::limits::REPORT_INTERVAL;
 use berth_model::state::Member;
-use berth_wire::clock::steady_now;
 use berth_wire::identity::Peer;
 use berth_wire::protocol::{Answer, Hello, Purpose};
 use berth_wire::quic::Call;
@@ -194,16 +193,16 @@ async fn exchange(
         Err(call.connection.closed().await.into())
     };
     let hearing = async {
+        let (format, from) = (quic::format(&call.connection), &mut call.receive);
         loop {
-            if wants == Wants::Assignments {
-                node.feed(Event::Report(
-                    id,
-                    codec::read(&mut call.receive, codec::REPORT_FRAME).await?,
-                ));
-            } else {
-                let report = codec::read(&mut call.receive, codec::REPORT_FRAME).await?;
-                node.lock().subscribers.hear_gateway(id, report, steady_now());
-            }
+            node.feed(match wants {
+                Wants::Assignments => {
+                    Event::Report(id, codec::read_in(format, from, codec::REPORT_FRAME).await?)
+                }
+                Wants::Routes => {
+                    Event::Traffic(id, codec::read_in(format, from, codec::REPORT_FRAME).await?)
+                }
+            });
         }
     };
     tokio::select! {

@@ -5,12 +5,13 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_model::format;
 use berth_wire::disk;
 use protobuf::Message;
 use raft::eraftpb::Entry;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
-use crate::consensus::{FORMAT, Stored, Write};
+use crate::consensus::{Stored, Write};
 
 const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
@@ -51,7 +52,7 @@ impl Store {
             let meta = transaction.open_table(META)?;
             let mut stored = Stored::default();
             if let Some(bytes) = meta.get(IMAGE)? {
-                stored.image = disk::unseal(FORMAT, bytes.value())?;
+                stored.image = disk::unseal(format::LATEST, bytes.value())?;
             }
             if let Some(bytes) = meta.get(HARD_STATE)? {
                 stored.hard_state.merge_from_bytes(bytes.value())?;
@@ -77,7 +78,7 @@ impl Store {
                 (transaction.open_table(ENTRIES)?, transaction.open_table(META)?);
             for write in writes {
                 if let Some(image) = &write.image {
-                    meta.insert(IMAGE, &disk::seal(FORMAT, image)[..])?;
+                    meta.insert(IMAGE, &image.seal()[..])?;
                     entries.retain_in(..=image.index(), |_, _| false)?;
                 }
                 if let Some(index) = write.truncate_from {

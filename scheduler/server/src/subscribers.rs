@@ -1,19 +1,17 @@
 //! The agents and gateways that are connected, and what they are sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_model::assignment::Assignments;
 use berth_model::ids::NodeId;
-use berth_model::limits::SUSPECT_AFTER;
-use berth_model::report::GatewayReport;
 use berth_model::routes::RouteUpdate;
 use berth_model::state::State;
-use berth_model::units::Timestamp;
 use berth_wire::cipher::CipherKey;
-use berth_wire::codec;
 use berth_wire::protocol::{Answer, Down};
+use berth_wire::{codec, quic};
 use quinn::Connection;
+use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::Publication;
@@ -27,7 +25,7 @@ pub struct Subscribers {
     cluster_key: CipherKey,
     connected: BTreeMap<NodeId, Subscriber>,
     /// Apart from the rest, since every change of route goes to each.
-    gateways: BTreeMap<NodeId, (Timestamp, Arc<GatewayReport>)>,
+    gateways: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +36,7 @@ pub enum Wants {
 
 pub struct Subscriber {
     pub connection: Connection,
+    format: u8,
     outbox: mpsc::Sender<Frame>,
 }
 
@@ -48,6 +47,10 @@ impl Subscriber {
         }
     }
 
+    fn frame(&self, message: &impl Serialize) -> Frame {
+        codec::frame_in(self.format, message).into()
+    }
+
     fn close(&self, why: &str) {
         self.connection.close(0u32.into(), why.as_bytes());
     }
@@ -55,7 +58,7 @@ impl Subscriber {
 
 impl Subscribers {
     pub fn new(cluster_key: CipherKey) -> Self {
-        Self { cluster_key, connected: BTreeMap::new(), gateways: BTreeMap::new() }
+        Self { cluster_key, connected: BTreeMap::new(), gateways: BTreeSet::new() }
     }
 
     pub fn get(&self, id: NodeId) -> Option<&Subscriber> {
@@ -71,29 +74,18 @@ impl Subscribers {
         connection: Connection,
     ) -> mpsc::Receiver<Frame> {
         let (outbox, frames) = mpsc::channel(QUEUED_FRAMES);
-        let subscriber = Subscriber { connection, outbox };
+        let subscriber = Subscriber { format: quic::format(&connection), connection, outbox };
         subscriber.send(&codec::frame(&Answer::Welcome).into());
         subscriber.send(&directory_frame(state));
         if wants == Wants::Routes {
-            subscriber.send(&codec::frame(&Down::Update(state.all_routes())).into());
-            self.gateways.entry(id).or_default();
+            subscriber.send(&subscriber.frame(&Down::Update(state.all_routes())));
+            self.gateways.insert(id);
         }
         if let Some(earlier) = self.connected.insert(id, subscriber) {
             earlier.close("another connection has the same identity");
         }
         self.send_assignments(state, id);
         frames
-    }
-
-    pub fn hear_gateway(&mut self, id: NodeId, report: GatewayReport, now: Timestamp) {
-        self.gateways.insert(id, (now, report.into()));
-    }
-
-    /// The latest reports of the gateways that are not silent.
-    pub fn gateway_reports(&self, now: Timestamp) -> BTreeMap<NodeId, Arc<GatewayReport>> {
-        let fresh =
-            self.gateways.iter().filter(|(_, (heard, _))| now.since(*heard) < SUSPECT_AFTER);
-        fresh.map(|(id, (_, report))| (*id, report.clone())).collect()
     }
 
     /// They call again, and are told why.
@@ -120,11 +112,11 @@ impl Subscribers {
             }
         };
         if let Some(routes) = routes {
-            let frame = codec::frame(&Down::Update(routes)).into();
-            self.gateways
-                .keys()
-                .filter_map(|id| self.get(*id))
-                .for_each(|gateway| gateway.send(&frame));
+            let (update, mut frames) = (Down::Update(routes), BTreeMap::new());
+            for gateway in self.gateways.iter().filter_map(|id| self.get(*id)) {
+                gateway
+                    .send(frames.entry(gateway.format).or_insert_with(|| gateway.frame(&update)));
+            }
         }
         if directory {
             let frame = directory_frame(state);
@@ -144,7 +136,7 @@ impl Subscribers {
             secret.0 =
                 self.cluster_key.open(&secret.0).expect("every scheduler has the one cluster key");
         }
-        agent.send(&codec::frame(&Down::Update(assignments)).into());
+        agent.send(&agent.frame(&Down::Update(assignments)));
     }
 }
 

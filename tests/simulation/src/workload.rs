@@ -75,9 +75,12 @@ impl Service {
         let model = Model { command, ..Model::default() };
         let template = Template { model, resources: self.resources(), concurrency_limit: None };
         let (cpu, interval) = (Some(TARGET_PERCENT), Duration::from_secs(2));
-        let utilization = Utilization { cpu, gpu: None, interval, window: WINDOW };
-        let settings =
-            Settings { scaling: Scaling { min, max, utilization }, ..Settings::default() };
+        let utilization =
+            Utilization { cpu, gpu: None, interval, window: WINDOW, ..Utilization::default() };
+        let settings = Settings {
+            scaling: Scaling { min, max, utilization, ..Scaling::default() },
+            ..Settings::default()
+        };
         Command::Apply { project, specs: vec![Spec { name, template, settings }] }
     }
 

@@ -3,8 +3,11 @@
 mod artifact;
 mod container;
 mod image;
+mod metric;
 mod model;
 mod probes;
+mod scaling;
+mod schedule;
 
 use std::fmt;
 use std::time::Duration;
@@ -13,14 +16,17 @@ use serde::{Deserialize, Serialize};
 
 pub use self::artifact::{Artifact, Origin};
 pub use self::container::{Container, Mount};
+pub use self::metric::{CustomMetric, MetricSource, Scrape};
 pub use self::model::{Download, Model, RESERVED_ENV};
 pub use self::probes::{Check, Probe, Probes};
+pub use self::scaling::{
+    Adaptive, Cold, Concurrency, Metric, Policy, RestTimers, Scaling, SecondPolicy, Utilization,
+    Zero,
+};
+pub use self::schedule::{Day, Schedule, TimeOfDay};
 use crate::hardware::{GpuType, MigProfile, Share};
 use crate::ids::Name;
-use crate::limits::{
-    MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST, MAX_INTERVALS_PER_WINDOW,
-    MAX_REPLICAS_PER_DEPLOYMENT, REPORT_INTERVAL,
-};
+use crate::limits::{MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST};
 use crate::units::{Cpu, Memory, count_of};
 
 /// A model, a deployment of it and an endpoint, under one name.
@@ -92,6 +98,13 @@ pub struct Settings {
     pub logging: bool,
 }
 
+impl Settings {
+    /// The secrets that only schedulers see.
+    pub fn credentials(&self) -> impl Iterator<Item = &Name> {
+        self.scaling.utilization.metrics.values().filter_map(CustomMetric::credentials)
+    }
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -112,62 +125,6 @@ pub enum Spread {
     /// Even over zones, or pending.
     Strict,
     None,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Scaling {
-    pub min: u32,
-    pub max: u32,
-    pub utilization: Utilization,
-}
-
-impl Default for Scaling {
-    fn default() -> Self {
-        Self { min: 1, max: 1, utilization: Utilization::default() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Utilization {
-    /// Target percentages, as stated. [`Self::targets`] applies the defaults.
-    pub cpu: Option<u32>,
-    pub gpu: Option<u32>,
-    pub interval: Duration,
-    pub window: Duration,
-}
-
-impl Default for Utilization {
-    fn default() -> Self {
-        Self {
-            cpu: None,
-            gpu: None,
-            interval: Duration::from_secs(15),
-            window: Duration::from_secs(300),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
-    Cpu,
-    Gpu,
-}
-
-impl Utilization {
-    const DEFAULT_TARGET: u32 = 60;
-
-    /// The metrics in force, each with its target percentage. Naming any replaces the defaults.
-    pub fn targets(&self, has_gpu: bool) -> impl Iterator<Item = (Metric, u32)> + use<> {
-        let (cpu, gpu) = match (self.cpu, self.gpu) {
-            (None, None) => (Some(Self::DEFAULT_TARGET), has_gpu.then_some(Self::DEFAULT_TARGET)),
-            named => named,
-        };
-        [(Metric::Cpu, cpu), (Metric::Gpu, gpu)]
-            .into_iter()
-            .filter_map(|(metric, target)| Some((metric, target?)))
-    }
 }
 
 /// A broken rule.
@@ -247,43 +204,5 @@ impl Resources {
             let fits = self.memory.is_none_or(|memory| shared <= memory);
             found.require(fits, &path, "counts as part of memory: lower it, or raise memory");
         }
-    }
-}
-
-impl Scaling {
-    fn check(&self, has_gpu: bool, found: &mut Violations) {
-        let Self { min, max, utilization } = self;
-        if *min == 0 {
-            let message = "this version cannot scale to zero: use 1 or more";
-            found.require(false, &["scaling", "min"], message);
-        } else if min > max {
-            let message = format!("{max} is below min ({min}): raise max or lower min");
-            found.require(false, &["scaling", "max"], message);
-        } else {
-            let key = if *min > MAX_REPLICAS_PER_DEPLOYMENT { "min" } else { "max" };
-            found.require_from_one_to(MAX_REPLICAS_PER_DEPLOYMENT, Some(*max), &["scaling", key]);
-        }
-        let path = |key| ["scaling", "utilization", key];
-        let Utilization { cpu, gpu, interval, window } = *utilization;
-        found.require_from_one_to(100, cpu, &path("cpu"));
-        found.require_from_one_to(100, gpu, &path("gpu"));
-        found.require(
-            has_gpu || gpu.is_none(),
-            &path("gpu"),
-            "the replicas have no GPU: add resources.gpu or remove this target",
-        );
-        found.require(
-            (REPORT_INTERVAL..=Duration::from_secs(3600)).contains(&interval),
-            &path("interval"),
-            "must be from 1s to 1h",
-        );
-        found.require(window >= interval, &path("window"), "must be at least as long as interval");
-        found.require(
-            interval.is_zero() || window <= interval.saturating_mul(MAX_INTERVALS_PER_WINDOW),
-            &path("window"),
-            format_args!(
-                "can span {MAX_INTERVALS_PER_WINDOW} intervals: shorten it or lengthen interval"
-            ),
-        );
     }
 }

@@ -56,7 +56,8 @@ impl State {
     ) -> Result<(), Rejection> {
         let readers: Vec<_> = self.readers_of(&key).map(|(user, _)| user.clone()).collect();
         let fetchers: Vec<_> = self.fetchers_with(&key).cloned().collect();
-        match (sealed, readers.first().or(fetchers.first())) {
+        let poller = self.pollers_with(&key).next().cloned();
+        match (sealed, readers.first().or(fetchers.first()).or(poller.as_ref())) {
             (Some(sealed), _) => {
                 self.secrets.insert(key, StoredSecret { sealed, set: entry.at });
                 readers.iter().for_each(|user| self.apply_again(user, entry));
@@ -89,6 +90,15 @@ impl State {
             let templates = deployment.named_templates().chain(assigned.map(|it| it.template));
             let mut used = templates.flat_map(|id| self.template(id).model.credentials());
             used.any(|name| *name == secret.name)
+        });
+        users.map(|(key, _)| key)
+    }
+
+    /// The deployments whose metrics are read with the secret.
+    fn pollers_with<'a>(&'a self, secret: &'a Key) -> impl Iterator<Item = &'a Key> {
+        let users = self.running_in(&secret.project).filter(|(_, deployment)| {
+            let versions = std::iter::once(&deployment.version).chain(deployment.fallback());
+            versions.flat_map(|it| it.settings.credentials()).any(|name| *name == secret.name)
         });
         users.map(|(key, _)| key)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Applying, HostMode, Owner, Phase, Replica, Stage, State};
+use crate::assignment::ScalingAids;
 use crate::command::{Change, Decision, Rejection};
 use crate::hardware::Booking;
 use crate::ids::{Key, NodeId, ReplicaId};
@@ -34,11 +35,13 @@ impl State {
             | Change::Stop { .. }
             | Change::SetBack { .. }
             | Change::Fail(_)
+            | Change::Undeploy { .. }
                 if self.is_paused() =>
             {
                 false
             }
             Change::Scale { .. } => deployment.phase.wants_replicas(),
+            Change::Undeploy { .. } => deployment.phase.wants_replicas() && deployment.desired == 0,
             Change::Place { replica, host, .. } => {
                 deployment.phase.wants_replicas()
                     && self.hosts.get(host).is_some_and(|host| host.mode == HostMode::Open)
@@ -68,6 +71,11 @@ impl State {
             Change::Stop { replica, reason } => self.stop(key, &replica, reason, entry),
             Change::SetBack { replica, cause } => self.set_back(key, &replica, cause, entry),
             Change::Release { replica } => self.release(key, &replica, entry),
+            Change::Undeploy { reason } => {
+                self.stop_all(key, &reason, entry);
+                self.deployment_mut(key).phase = Phase::Undeployed(reason);
+                self.touch_routes(key, entry);
+            }
             Change::Succeed => self.end_deploy(key, None, entry),
             Change::Fail(failure) => self.end_deploy(key, Some(failure), entry),
         }
@@ -106,10 +114,13 @@ impl State {
     }
 
     fn route(&mut self, key: &Key, id: &ReplicaId, port: u16, entry: &mut Applying) {
+        let Replica { host, template, stage, created, .. } = *self.replicas[id];
         Arc::make_mut(&mut self.replicas[id]).stage = Stage::Routed { port };
-        let Replica { host, template, .. } = *self.replicas[id];
         if template == self.deployments[key].version.template {
             self.deployment_mut(key).setbacks.forget(host);
+            if stage == Stage::Starting && self.version >= 2 {
+                self.deployment_mut(key).past.record_startup(entry.at.since(created));
+            }
         }
         self.touch_routes(key, entry);
         self.note_progress(key, entry);
@@ -182,6 +193,7 @@ impl State {
                 let failed = std::mem::replace(&mut deployment.version, fallback);
                 deployment.keep_within_bounds(entry.at);
                 self.publish_settings(key, &failed.settings, entry);
+                self.touch_routes(key, entry);
             }
             (Some(failure), None) => {
                 deployment.phase = Phase::Failed(failure);
@@ -194,7 +206,8 @@ impl State {
 
     /// Tells hosts of the settings that they act on, if those are no longer as `before`.
     pub(super) fn publish_settings(&mut self, key: &Key, before: &Settings, entry: &mut Applying) {
-        if self.deployments[key].version.settings.logging != before.logging {
+        let for_hosts = |it: &Settings| (it.logging, ScalingAids::from(&it.scaling));
+        if for_hosts(&self.deployments[key].version.settings) != for_hosts(before) {
             self.touch_hosts_of(key, entry);
         }
     }

@@ -7,16 +7,19 @@ mod access;
 mod changes;
 mod members;
 mod operations;
+mod past;
 mod publish;
 mod setbacks;
 mod specs;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
+pub use self::past::{Level, Minute, Past};
 pub use self::setbacks::{Setback, Setbacks};
 use crate::access::{Grant, MemberRole, Secret, TokenHash};
 use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
@@ -53,6 +56,9 @@ pub struct State {
     pub replicas: OrdMap<ReplicaId, Arc<Replica>>,
     /// Numbers templates and replicas.
     pub serial: u64,
+    /// How long a deployment may stay at zero.
+    #[serde(with = "crate::format::since_2")]
+    pub undeploy_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +165,9 @@ pub struct Deployment {
     /// Of its current template.
     pub setbacks: Setbacks,
     pub replicas: OrdSet<ReplicaId>,
+    /// Empty until the cluster is at version 2.
+    #[serde(with = "crate::format::since_2")]
+    pub past: Past,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,7 +182,7 @@ pub enum Phase {
     Deploying {
         since: Timestamp,
         /// The last version that deployed, which a failure returns to.
-        fallback: Option<Version>,
+        fallback: Option<Box<Version>>,
     },
     Deployed,
     /// An update failed, and the version before it is in force again.
@@ -181,11 +190,13 @@ pub enum Phase {
     /// It has never deployed, and holds nothing.
     Failed(Failure),
     Deleting,
+    /// It stayed at zero for too long, and holds nothing.
+    Undeployed(String),
 }
 
 impl Phase {
     pub fn wants_replicas(&self) -> bool {
-        !matches!(self, Self::Failed(_) | Self::Deleting)
+        !matches!(self, Self::Failed(_) | Self::Deleting | Self::Undeployed(_))
     }
 }
 
@@ -322,6 +333,8 @@ impl State {
                     self.record_host(id, inventory, entry);
                 }
             }
+            Command::Remember(all) => all.into_iter().for_each(|each| self.remember(each)),
+            Command::SetUndeployAfter(limit) => self.undeploy_after = limit,
             Command::Decide(decisions) => {
                 for decision in decisions {
                     self.apply_decision(decision, entry);
@@ -329,6 +342,17 @@ impl State {
             }
         }
         Ok(Outcome::Done)
+    }
+
+    /// The format in which every scheduler can read it.
+    pub fn format(&self) -> u8 {
+        self.version.clamp(1, crate::command::CLUSTER_VERSION) as u8
+    }
+
+    /// How many requests one of the deployment's replicas with this template runs at once.
+    pub fn concurrency_limit(&self, deployment: &Deployment, template: TemplateId) -> Option<u32> {
+        let implied = deployment.version.settings.scaling.implied_limit();
+        self.template(template).concurrency_limit.or(implied)
     }
 
     pub fn template(&self, id: TemplateId) -> &Template {
@@ -375,7 +399,7 @@ impl Deployment {
     }
 
     fn keep_within_bounds(&mut self, at: Timestamp) {
-        let (min, max) = (self.version.settings.scaling.min, self.version.settings.scaling.max);
+        let (min, max) = self.version.settings.scaling.widest_bounds();
         if self.desired < min {
             self.resize(min, format!("min is {min}"), at);
         } else if self.desired > max {
@@ -385,7 +409,7 @@ impl Deployment {
 
     fn fallback(&self) -> Option<&Version> {
         match &self.phase {
-            Phase::Deploying { fallback, .. } => fallback.as_ref(),
+            Phase::Deploying { fallback, .. } => fallback.as_deref(),
             _ => None,
         }
     }

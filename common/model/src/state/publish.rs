@@ -6,7 +6,7 @@ use super::{Automation, Stage, State, StoredTemplate};
 use crate::access::{Grant, MemberRole, TokenHash};
 use crate::assignment::{Assignment, Assignments};
 use crate::ids::{Address, Key, Name, NodeId, Stamp};
-use crate::routes::{Directory, Route, RouteUpdate, Split, Target};
+use crate::routes::{Directory, Queueing, Route, RouteUpdate, Split, Target};
 
 impl State {
     /// `None` for a host that is not recorded, and after a restore: silence never means stop.
@@ -20,10 +20,12 @@ impl State {
                 let credentials = template.model.credentials().filter_map(|name| {
                     Some((name.clone(), self.secrets.get(&owner.sibling(name))?.sealed.clone()))
                 });
+                let settings = &self.deployments[owner].version.settings;
                 let assignment = Assignment {
                     secrets: secrets.clone(),
                     credentials: credentials.collect(),
-                    logging: self.deployments[owner].version.settings.logging,
+                    logging: settings.logging,
+                    scaling: (&settings.scaling).into(),
                     ..Assignment::new(owner.project.clone(), replica.booking.clone(), template)
                 };
                 (replica.id.clone(), assignment)
@@ -70,10 +72,16 @@ impl State {
                 replica: replica.id.clone(),
                 host: replica.host,
                 address: Address { host, port },
-                concurrency_limit: self.template(replica.template).concurrency_limit,
+                concurrency_limit: self.concurrency_limit(deployment, replica.template),
             })
         });
+        let scaling = &deployment.version.settings.scaling;
         Split {
+            queueing: Queueing {
+                cold: scaling.at_zero().unwrap_or_default().cold,
+                startup: deployment.past.usual_startup(),
+                late_after: scaling.adaptive.map(|goal| goal.wait),
+            },
             deployment: name.clone(),
             percent,
             failed: !deployment.phase.wants_replicas(),

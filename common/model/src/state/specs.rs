@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Applying, Deployment, Endpoint, Phase, State, StoredModel, StoredTemplate, Version};
+use super::{
+    Applying, Deployment, Endpoint, Past, Phase, State, StoredModel, StoredTemplate, Version,
+};
 use crate::command::{Applied, ApplyEffect, Rejection};
 use crate::ids::{Key, Name, TemplateId};
 use crate::spec::Spec;
@@ -19,7 +21,9 @@ impl State {
                 return Err(Rejection::Invalid(spec.name.clone(), violation));
             }
             let model = &spec.template.model;
-            for name in model.secrets.values().chain(model.credentials()) {
+            for name in
+                model.secrets.values().chain(model.credentials()).chain(spec.settings.credentials())
+            {
                 let key = Key { project: project.clone(), name: name.clone() };
                 if !self.secrets.contains_key(&key) {
                     return Err(Rejection::NoSuchSecret(key));
@@ -70,20 +74,28 @@ impl State {
         };
         let fallback = running.and_then(|running| match &running.phase {
             Phase::Deploying { fallback, .. } => fallback.clone(),
-            _ => Some(running.version.clone()),
+            _ => Some(running.version.clone().into()),
         });
         let mut deployment = Deployment {
             model: key.name.clone(),
             endpoint: key.name.clone(),
-            version,
             generation: entry.index,
             phase: Phase::Deploying { since: entry.at, fallback },
             desired: running.map_or(0, |running| running.desired),
             resizes: running.map(|running| running.resizes.clone()).unwrap_or_default(),
             setbacks: Default::default(),
             replicas: before.as_ref().map(|before| before.replicas.clone()).unwrap_or_default(),
+            past: self.past_that_holds(before.as_deref(), &version, entry),
+            version,
         };
         deployment.keep_within_bounds(entry.at);
+        // Only a replica that starts shows that a template works.
+        if let Some(zero) = deployment.version.settings.scaling.at_zero()
+            && deployment.desired == 0
+            && effect != ApplyEffect::Adjusted
+        {
+            deployment.resize(zero.initial, "a deploy starts it from zero", entry.at);
+        }
         self.deployments.insert(key.clone(), Arc::new(deployment));
         let traffic = vec![(key.name.clone(), 100)];
         self.endpoints.insert(key.clone(), Arc::new(Endpoint { traffic }));
@@ -94,6 +106,33 @@ impl State {
             self.drop_unused_templates(key, before.named_templates());
         }
         effect
+    }
+
+    /// The part of a deployment's past that also describes its `next` version.
+    fn past_that_holds(
+        &self,
+        before: Option<&Deployment>,
+        next: &Version,
+        entry: &Applying,
+    ) -> Past {
+        let Some(before) = before.filter(|it| it.phase != Phase::Deleting && self.version >= 2)
+        else {
+            return Past::default();
+        };
+        let mut past = before.past.clone();
+        let [old, new] = [&before.version, next].map(|version| {
+            (
+                &self.template(version.template).resources,
+                &version.settings.scaling.utilization.metrics,
+            )
+        });
+        if old != new {
+            past.sized_since = entry.at;
+        }
+        if before.version.template != next.template {
+            past.forget_startups();
+        }
+        past
     }
 
     /// Reuses the id of an equal template, so that going back to one keeps its replicas.

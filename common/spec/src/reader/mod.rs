@@ -169,7 +169,7 @@ impl<'a> Reader<'a, '_> {
         let max = self.value("scaling.max", values::count).unwrap_or(default.scaling.max.max(min));
         Settings {
             spread: self.value("spread", values::spread).unwrap_or(default.spread),
-            scaling: Scaling { min, max, utilization: self.utilization() },
+            scaling: Scaling { min, max, utilization: self.utilization(), ..default.scaling },
             deploy_timeout: self
                 .value("deployTimeout", values::duration)
                 .unwrap_or(default.deploy_timeout),
@@ -185,6 +185,7 @@ impl<'a> Reader<'a, '_> {
             gpu: self.value("scaling.utilization.gpu", values::percent),
             interval: self.value(INTERVAL, values::duration).unwrap_or(interval),
             window: self.value(WINDOW, values::duration).unwrap_or(window),
+            ..Utilization::default()
         }
     }
 

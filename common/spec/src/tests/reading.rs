@@ -24,8 +24,9 @@ fn every_key_reaches_the_spec() {
         gpu: Some(gpu),
     };
     let [interval, window, deploy_timeout] = [10, 120, 5400].map(Duration::from_secs);
-    let utilization = Utilization { cpu: Some(50), gpu: Some(70), interval, window };
-    let scaling = Scaling { min: 2, max: 8, utilization };
+    let utilization =
+        Utilization { cpu: Some(50), gpu: Some(70), interval, window, ..Utilization::default() };
+    let scaling = Scaling { min: 2, max: 8, utilization, ..Scaling::default() };
     let expected = Spec {
         name: "embed".parse().unwrap(),
         template: Template { model, resources, concurrency_limit: Some(16) },

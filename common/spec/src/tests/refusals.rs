@@ -125,7 +125,7 @@ fn a_file_without_a_spec_says_so() {
 
 #[test]
 fn problems_come_together_in_line_order() {
-    let found = refusal("scaling: {min: 0}\nspread: x\n---\nname: b\ncommand: [x]\nhealth: x");
+    let found = refusal("scaling: {max: 0}\nspread: x\n---\nname: b\ncommand: [x]\nhealth: x");
     let lines: Vec<_> = found.lines().map(|line| &line[..3]).collect();
     assert_eq!(lines, ["f:1", "f:1", "f:1", "f:2", "f:6"], "{found}");
 }

@@ -40,10 +40,9 @@ pub fn ready() -> Life {
 
 pub fn usage(cpu: u32, gpu: Option<u32>) -> ReplicaUse {
     ReplicaUse {
-        gpu_memory: None,
         cpu: Some(Load::percent(cpu)),
         gpu: gpu.map(Load::percent),
-        gpu_from_requests: false,
+        ..ReplicaUse::default()
     }
 }
 
@@ -241,7 +240,7 @@ impl Fleet {
                 let life =
                     self.life_on.get(&self.state.replicas[&id].host).unwrap_or(usual).clone();
                 let usage = self.usage_of.get(&id).copied().unwrap_or(self.usage);
-                (id, ReplicaReport { life, usage })
+                (id, ReplicaReport { life, usage, metrics: BTreeMap::new() })
             });
             let report = HostReport {
                 inventory: host.inventory.clone(),

@@ -97,7 +97,6 @@ pub async fn watch(
             missing(key)
         });
     };
-    let deployment =
-        status::deployment(view, &inner.subscribers.gateway_reports(view.now), &key, deployment);
+    let deployment = status::deployment(view, &key, deployment);
     Ok(Json(Watched { revision: view.state.stamp.revision, stale: caller.stale, deployment }))
 }

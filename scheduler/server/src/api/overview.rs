@@ -17,7 +17,7 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
     caller.require(Role::Read)?;
     let (now, inner) = (steady_now(), api.node.lock());
     let (schedulers, mut warnings) = (schedulers(&inner), local_warnings(&api.node, &inner, now));
-    let (view, reports) = (inner.core.view(now), inner.subscribers.gateway_reports(now));
+    let view = inner.core.view(now);
     let (state, seen) = (view.state.clone(), view.seen.clone());
     // The rest grows with the fleet, and must not hold up Raft.
     drop(inner);
@@ -26,7 +26,7 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
     let gateways = state.members.iter().filter(|(_, member)| member.role == MemberRole::Gateway);
     let gateways = gateways.map(|(id, member)| GatewayStatus {
         name: member.name.clone(),
-        state: status::presence(reports.contains_key(id)),
+        state: status::presence(view.gateways().any(|(heard, _)| heard == *id)),
     });
     let hosts = state.hosts.iter().map(|(id, host)| status::host(view, *id, host, &caller.grant));
     let (mut gateways, mut hosts): (Vec<_>, Vec<_>) = (gateways.collect(), hosts.collect());
@@ -45,9 +45,7 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
         schedulers,
         gateways,
         hosts,
-        deployments: readable
-            .map(|(key, each)| status::deployment(view, &reports, key, each))
-            .collect(),
+        deployments: readable.map(|(key, each)| status::deployment(view, key, each)).collect(),
     }))
 }
 

@@ -9,9 +9,6 @@ use raft::eraftpb::{ConfState, Entry, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
 use serde::{Deserialize, Serialize};
 
-/// Of entries and images.
-pub const FORMAT: u8 = 1;
-
 /// All that the log amounts to, up to `state.stamp.revision`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
@@ -25,6 +22,10 @@ pub struct Image {
 impl Image {
     pub fn index(&self) -> u64 {
         self.state.stamp.revision
+    }
+
+    pub fn seal(&self) -> Vec<u8> {
+        disk::seal(self.state.format(), self)
     }
 
     /// A scheduler counts as removed only once Raft has let it go, which may need its vote.
@@ -152,7 +153,7 @@ impl raft::Storage for Log {
 
     /// Made on demand, so that it always names the member that it is for.
     fn snapshot(&self, _at_least: u64, _to: u64) -> raft::Result<Snapshot> {
-        let data = disk::seal(FORMAT, &self.applied).into();
+        let data = self.applied.seal().into();
         let mut snapshot = Snapshot { data, ..Snapshot::default() };
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (self.applied.index(), self.applied.term);

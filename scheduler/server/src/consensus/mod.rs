@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use berth_model::command::Command;
+use berth_model::format;
 use berth_model::ids::NodeId;
 use berth_model::state::{Applying, State, Touched};
 use berth_model::units::Timestamp;
@@ -23,7 +24,7 @@ use raft::{RawNode, SnapshotStatus, StateRole};
 
 use self::forwarded::Forwarded;
 use self::log::Log;
-pub use self::log::{FORMAT, Image, Stored, Write};
+pub use self::log::{Image, Stored, Write};
 pub use self::requests::{Proposal, RequestId, WriteError, WriteResult};
 use self::requests::{Requests, propose};
 use crate::Effect;
@@ -270,7 +271,7 @@ impl Consensus {
         let mut write = Write { entries: ready.take_entries(), ..Write::default() };
         write.truncate_from = write.entries.first().map(|entry| entry.index);
         if !ready.snapshot().is_empty() {
-            let image: Image = disk::unseal(FORMAT, &ready.snapshot().data)
+            let image: Image = disk::unseal(format::LATEST, &ready.snapshot().data)
                 .context("cannot read the leader's snapshot")?;
             self.raw.mut_store().replace_with(image.clone());
             (self.last_image_index, self.uncompacted_bytes) = (image.index(), 0);
@@ -368,7 +369,7 @@ impl Consensus {
                 self.raw.apply_conf_change(&ConfChange::parse_from_bytes(&entry.data)?)?;
             self.raw.mut_store().applied.set_members(members);
         } else if !entry.data.is_empty() {
-            let Proposal { origin, term, at, command } = disk::unseal(FORMAT, &entry.data)?;
+            let Proposal { origin, term, at, command } = disk::unseal(format::LATEST, &entry.data)?;
             if term == entry.term {
                 let mut applying =
                     Applying { index: entry.index, at, touched: std::mem::take(touched) };

@@ -10,7 +10,7 @@ use berth_wire::{codec, disk};
 use raft::{RawNode, ReadState};
 use serde::{Deserialize, Serialize};
 
-use super::log::{FORMAT, Log};
+use super::log::Log;
 use crate::Effect;
 
 const READ_RETRY: Duration = Duration::from_millis(100);
@@ -154,5 +154,6 @@ pub(super) fn propose(
     let term = raw.raft.term;
     // Lets the leader tell a copy of this proposal from a new one without decoding it.
     let tag = origin.map(|origin| codec::encode(&(origin, term))).unwrap_or_default();
-    raw.propose(tag, disk::seal(FORMAT, &Proposal { origin, term, at, command })).is_ok()
+    let format = command.since_version() as u8;
+    raw.propose(tag, disk::seal(format, &Proposal { origin, term, at, command })).is_ok()
 }

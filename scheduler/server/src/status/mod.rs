@@ -2,39 +2,30 @@
 
 mod hosts;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use berth_model::api::{
     DeploymentState, DeploymentStatus, Presence, ReplicaState, ReplicaStatus, ResizeStatus,
     SetbackStatus, StartupStatus,
 };
-use berth_model::ids::{Address, Key, NodeId};
-use berth_model::report::{Condition, GatewayReport, ReplicaUse};
+use berth_model::ids::{Address, Key};
+use berth_model::report::{Condition, ReplicaUse};
 use berth_model::state::{Deployment, Phase, Replica, Stage};
-use berth_model::units::Load;
+use berth_model::units::{Amount, Load};
 use berth_policy::View;
 
 pub use self::hosts::host;
-
-pub type GatewayReports = BTreeMap<NodeId, Arc<GatewayReport>>;
 
 pub fn presence(heard: bool) -> Presence {
     if heard { Presence::Ready } else { Presence::Suspect }
 }
 
-pub fn deployment<'a>(
-    view: View<'a>,
-    gateways: &GatewayReports,
-    key: &Key,
-    deployment: &'a Deployment,
-) -> DeploymentStatus {
+pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> DeploymentStatus {
     let (state, failure) = match &deployment.phase {
         Phase::Deploying { .. } => (DeploymentState::Deploying, None),
         Phase::Deployed => (DeploymentState::Deployed, None),
         Phase::RolledBack(failure) => (DeploymentState::RolledBack, Some(failure.clone())),
         Phase::Failed(failure) => (DeploymentState::Failed, Some(failure.clone())),
         Phase::Deleting => (DeploymentState::Deleting, None),
+        Phase::Undeployed(_) => (DeploymentState::Undeployed, None),
     };
     let explanation = berth_policy::explain(view, key, deployment);
     let mut replicas: Vec<_> = view.state.replicas_of(deployment).collect();
@@ -58,6 +49,9 @@ pub fn deployment<'a>(
             retry_seconds: berth_policy::retry_at(it).since(view.now).as_secs_f64().ceil() as u64,
         });
     let scaling = &deployment.version.settings.scaling;
+    let sample = view.sample(key, deployment);
+    let (flow, rounded) =
+        (Some(sample.flow).filter(|it| it.complete), |it| Amount::of(it).as_f64());
     DeploymentStatus {
         name: key.name.clone(),
         project: key.project.clone(),
@@ -70,30 +64,28 @@ pub fn deployment<'a>(
         pending: explanation.pending.as_ref().map_or(0, |pending| pending.count),
         cpu_percent: mean(|usage| usage.cpu),
         gpu_percent: mean(|usage| usage.gpu),
+        requests_per_second: flow.map(|flow| rounded(flow.arrived)),
+        running: flow.map(|flow| rounded(flow.running)),
+        waiting: flow.map(|flow| flow.waiting_now),
+        metrics: sample.custom.into_iter().map(|(name, total)| (name, total.known())).collect(),
+        startup_seconds: deployment.past.usual_startup().map(|took| took.as_secs_f64()),
         reason: explanation.count,
+        steps: explanation.steps,
         pending_reason: explanation.pending.map(|pending| pending.reason),
         failure,
         warnings: explanation.warnings,
         resizes: resizes.collect(),
         setbacks: setbacks.collect(),
-        replicas: replicas
-            .into_iter()
-            .map(|each| replica(view, gateways, deployment, each))
-            .collect(),
+        replicas: replicas.into_iter().map(|each| replica(view, deployment, each)).collect(),
     }
 }
 
-fn replica(
-    view: View,
-    gateways: &GatewayReports,
-    deployment: &Deployment,
-    replica: &Replica,
-) -> ReplicaStatus {
+fn replica(view: View, deployment: &Deployment, replica: &Replica) -> ReplicaStatus {
     let (life, usage) = (view.report(replica).map(|report| &report.life), view.usage(replica));
     let host = &view.state.hosts[&replica.host];
-    let unreachable = gateways.iter().find_map(|(id, report)| {
+    let unreachable = view.gateways().find_map(|(id, report)| {
         let (trouble, gateway) =
-            (report.unreachable.get(&replica.id)?, view.state.members.get(id)?);
+            (report.unreachable.get(&replica.id)?, view.state.members.get(&id)?);
         Some(format!("{} {} cannot reach it at {trouble}", gateway.role, gateway.name))
     });
     let host_is_silent = view.host(replica.host).is_none();

@@ -53,7 +53,7 @@ async fn a_cluster_whose_certificates_have_all_expired_recovers_and_restarts_no_
     let export = export.send(export.request("GET", "/api/v1/export", Default::default())).await;
     let export = http_body_util::BodyExt::collect(export).await.unwrap().to_bytes();
     let (state, _ca, key): (berth_model::state::State, Vec<u8>, _) =
-        disk::unseal(1, &export).unwrap();
+        disk::unseal(berth_model::format::LATEST, &export).unwrap();
     let authority = Authority::unseal(&state.sealed_ca_key, &key).unwrap();
     const OVER_A_YEAR: Duration = Duration::from_secs(400 * 24 * 3600);
     cluster.deploy("m", "").await;

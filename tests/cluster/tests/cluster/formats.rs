@@ -8,6 +8,7 @@ use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
 use berth_model::assignment::{Assignment, Assignments};
 use berth_model::command::{Change, Command, Decision, Join, SchedulerRecord};
+use berth_model::format;
 use berth_model::hardware::{
     Booking, Claim, DeviceId, Geometry, Gpu, Inventory, Link, Mig, Part, Partition, Shape, Share,
     Slice, Slicing,
@@ -72,8 +73,10 @@ async fn version_1_data_directories_and_backups_open_whole() {
 fn version_1_messages_keep_their_bytes() {
     let golden = std::fs::read_to_string(format!("{FORMATS}/v1/messages.txt")).unwrap();
     let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let now: Vec<_> =
-        samples().into_iter().map(|(name, bytes)| format!("{name} {}", hex(bytes))).collect();
+    let now: Vec<_> = format::within(1, samples)
+        .into_iter()
+        .map(|(name, bytes)| format!("{name} {}", hex(bytes)))
+        .collect();
     assert!(golden.lines().eq(&now), "they now encode as:\n{}\n", now.join("\n"));
 }
 
@@ -200,12 +203,17 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         gpu: Some(Load(6)),
         gpu_from_requests: true,
         gpu_memory: Some(Memory(7)),
+        running: None,
     };
     let report = HostReport {
         inventory,
         stamp,
         usage,
-        replicas: [(replica(), ReplicaReport { life: life(), usage: used })].into(),
+        replicas: [(
+            replica(),
+            ReplicaReport { life: life(), usage: used, metrics: Default::default() },
+        )]
+        .into(),
     };
     let assignment = Assignment {
         booking: booking(),
@@ -214,6 +222,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         project: parsed("p"),
         credentials: [(parsed("c"), Secret(vec![2]))].into(),
         logging: true,
+        scaling: Default::default(),
     };
     let assignments = Assignments {
         stamp,
@@ -228,7 +237,13 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         concurrency_limit: Some(4),
     }];
     let route = Route {
-        splits: vec![Split { deployment: parsed("n"), percent: 100, failed: true, targets }],
+        splits: vec![Split {
+            deployment: parsed("n"),
+            percent: 100,
+            failed: true,
+            targets,
+            queueing: Default::default(),
+        }],
     };
     let (endpoints, tokens) = ([(key(), Some(route))].into(), Some([(hash, grant())].into()));
     let routes = RouteUpdate { stamp, complete: true, provisional: false, endpoints, tokens };
@@ -275,7 +290,11 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("host-report", codec::frame(&report)),
         (
             "gateway-report",
-            codec::frame(&GatewayReport { stamp, unreachable: [(replica(), "u".into())].into() }),
+            codec::frame(&GatewayReport {
+                stamp,
+                unreachable: [(replica(), "u".into())].into(),
+                traffic: None,
+            }),
         ),
         ("assignments", codec::frame(&Down::Update(assignments))),
         ("routes", codec::frame(&Down::Update(routes))),

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::command::Command;
+use berth_model::format;
 use berth_model::ids::NodeId;
 use berth_model::routes::RouteTable;
 use berth_model::state::{Applying, State, Touched};
 use berth_scheduler::Effect;
-use berth_scheduler::consensus::{Consensus, FORMAT, Image, Proposal, Stored, Write};
+use berth_scheduler::consensus::{Consensus, Image, Proposal, Stored, Write};
 use raft::eraftpb::{Entry, EntryType, MessageType};
 
 use super::{Check, Checks, ledgers, operations, verdict};
@@ -157,6 +158,7 @@ impl Checks {
 
 fn effective_proposal(entry: &Entry) -> Option<Proposal> {
     let has_one = entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty();
-    let read = || berth_wire::disk::unseal(FORMAT, &entry.data).expect("entries are readable");
+    let read =
+        || berth_wire::disk::unseal(format::LATEST, &entry.data).expect("entries are readable");
     has_one.then(read).filter(|proposal: &Proposal| proposal.term == entry.term)
 }
