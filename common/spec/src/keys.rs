@@ -39,17 +39,25 @@ const SUPPORTED: &[(&str, &[&str])] = &[
     ("probes.live", PROBE),
     ("resources", &["cpu", "memory", "sharedMemory", "gpu"]),
     ("resources.gpu", &["type", "count", "mig", "share"]),
-    ("scaling", &["min", "max", "utilization"]),
-    ("scaling.utilization", &["cpu", "gpu", "interval", "window"]),
-];
-
-/// Keys that this version cannot act on, and what to do instead.
-const UNSUPPORTED: [(&str, &str); 5] = [
-    ("scaling.concurrency", "use scaling.utilization, and concurrencyLimit to cap each replica"),
-    ("scaling.adaptive", "use scaling.utilization"),
-    ("scaling.zero", "remove it, and keep scaling.min at 1 or more"),
-    ("scaling.schedules", "apply the spec with another scaling.min at those times"),
-    ("scaling.utilization.requestsPerMinute", "use a cpu or gpu target"),
+    (
+        "scaling",
+        &[
+            "min",
+            "max",
+            "required",
+            "utilization",
+            "concurrency",
+            "adaptive",
+            "predict",
+            "zero",
+            "schedules",
+        ],
+    ),
+    ("scaling.utilization", &["cpu", "gpu", "requestsPerMinute", "interval", "window", "predict"]),
+    ("scaling.concurrency", &["up", "down", "upDelay", "downDelay", "predict"]),
+    ("scaling.adaptive", &["late", "wait"]),
+    ("scaling.zero", &["initial", "minUptime", "idle", "cold"]),
+    ("scaling.schedules", &["days", "from", "to", "timeZone", "min", "max"]),
 ];
 
 /// Keys that people bring from other systems, in folded spelling.
@@ -121,6 +129,12 @@ const BORROWED: &[(&[&str], &str)] = &[
         &["initialdelayseconds", "startperiod"],
         "remove it, since a server has until probes.startTimeout to become ready",
     ),
+    (&["requiredreplicacount"], "write scaling: {min: 4, required: 2}"),
+    (
+        &["scaletozero", "scaletozerospec", "idlescaledownperiod", "minscaleupperiod"],
+        "write scaling: {min: 0, zero: {idle: 1h, minUptime: 1h}}",
+    ),
+    (&["cron", "start", "end", "tz"], "a schedule is {days, from, to, timeZone, min, max}"),
     (&["disablecontainerlogging"], "write logging: false"),
 ];
 
@@ -142,9 +156,6 @@ pub fn refusal(section: &str, key: &str) -> String {
     let shown = key_excerpt(key);
     let folded = fold(&shown);
     let is_meant = |path: &str| fold(split(path).1) == folded;
-    if let Some((path, instead)) = UNSUPPORTED.iter().find(|(path, _)| is_meant(path)) {
-        return format!("this version of berth does not support {path}: {instead}");
-    }
     let homes: Vec<_> = supported().filter(|(_, key)| is_meant(key)).collect();
     let advice = if let Some((_, key)) = homes.iter().find(|(home, _)| *home == section) {
         format!("write it as {key}")

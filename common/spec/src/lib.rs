@@ -1,5 +1,6 @@
 //! Reads spec files, in YAML or JSON: bytes become text, text a tree, and the tree specs.
 
+mod calendar;
 mod keys;
 mod lookalikes;
 mod problems;

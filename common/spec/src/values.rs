@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use berth_model::hardware::Share;
 use berth_model::ids::{Name, ParseError};
-use berth_model::spec::Spread;
-use berth_model::units::parse_duration;
+use berth_model::spec::{Cold, Spread};
+use berth_model::units::{Amount, parse_duration};
 
 use crate::problems::excerpt;
 use crate::tree::{Node, Value};
@@ -138,6 +138,32 @@ pub fn percent(node: &Node) -> Result<u32, String> {
     }
 }
 
+pub fn amount(node: &Node) -> Result<Amount, String> {
+    decimal(text(node)?, 1.0)
+}
+
+/// `0.75` or `75%`.
+pub fn fraction(node: &Node) -> Result<Amount, String> {
+    let text = text(node)?.trim();
+    text.strip_suffix('%').map_or_else(|| decimal(text, 1.0), |number| decimal(number, 0.01))
+}
+
+/// Without the sign, 0.01 could mean 1% or 0.01%.
+pub fn marked_percent(node: &Node) -> Result<Amount, String> {
+    decimal(text(node)?.trim().strip_suffix('%').ok_or("needs its sign: write it like 1%")?, 1.0)
+}
+
+fn decimal(text: &str, scale: f64) -> Result<Amount, String> {
+    let number = text.trim().parse::<f64>().map_or(f64::NAN, |number| number * scale);
+    if !(0.0..=1e9).contains(&number) {
+        Err(format!("{} is not a number from 0 to 1000000000, like 600 or 0.75", excerpt(text)))
+    } else if (Amount::of(number).as_f64() - number).abs() > 1e-6 {
+        Err("can have three decimal places".into())
+    } else {
+        Ok(Amount::of(number))
+    }
+}
+
 fn whole_number(text: &str) -> Result<u32, String> {
     let digits = text.trim();
     // Programs that write JSON often give whole numbers as 2.0.
@@ -154,5 +180,14 @@ pub fn spread(node: &Node) -> Result<Spread, String> {
         "strict" => Ok(Spread::Strict),
         "none" => Ok(Spread::None),
         _ => Err(format!("{} is not a choice: write zones, strict or none", excerpt(text))),
+    }
+}
+
+pub fn cold(node: &Node) -> Result<Cold, String> {
+    let text = text(node)?;
+    match text.to_ascii_lowercase().as_str() {
+        "hold" => Ok(Cold::Hold),
+        "reject" => Ok(Cold::Reject),
+        _ => Err(format!("{} is not a choice: write hold or reject", excerpt(text))),
     }
 }

@@ -49,7 +49,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Empty if any item is refused, since rules name the others by their index.
-    fn items<T>(
+    pub(super) fn items<T>(
         &mut self,
         path: &str,
         example: &str,

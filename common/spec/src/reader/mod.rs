@@ -3,22 +3,19 @@
 mod artifacts;
 mod container;
 mod probes;
+mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SPECS_PER_FILE;
 use berth_model::spec::{
-    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
-    Violation,
+    GpuAmount, GpuRequest, Model, Resources, Settings, Spec, Template, Violation,
 };
 
 use crate::problems::{Problem, Problems, key_excerpt};
 use crate::tree::{Entry, Node, Value};
 use crate::{keys, values};
-
-const INTERVAL: &str = "scaling.utilization.interval";
-const WINDOW: &str = "scaling.utilization.window";
 
 /// Fails with the problem that stops reading. Others are added to `problems`.
 pub fn specs(documents: &[Node], problems: &mut Problems) -> Result<Vec<Spec>, Problem> {
@@ -164,28 +161,13 @@ impl<'a> Reader<'a, '_> {
 
     fn settings(&mut self) -> Settings {
         let default = Settings::default();
-        self.section("scaling");
-        let min = self.value("scaling.min", values::count).unwrap_or(default.scaling.min);
-        let max = self.value("scaling.max", values::count).unwrap_or(default.scaling.max.max(min));
         Settings {
             spread: self.value("spread", values::spread).unwrap_or(default.spread),
-            scaling: Scaling { min, max, utilization: self.utilization(), ..default.scaling },
+            scaling: self.scaling(),
             deploy_timeout: self
                 .value("deployTimeout", values::duration)
                 .unwrap_or(default.deploy_timeout),
             logging: self.value("logging", values::switch).unwrap_or(default.logging),
-        }
-    }
-
-    fn utilization(&mut self) -> Utilization {
-        let Utilization { interval, window, .. } = Utilization::default();
-        self.section("scaling.utilization");
-        Utilization {
-            cpu: self.value("scaling.utilization.cpu", values::percent),
-            gpu: self.value("scaling.utilization.gpu", values::percent),
-            interval: self.value(INTERVAL, values::duration).unwrap_or(interval),
-            window: self.value(WINDOW, values::duration).unwrap_or(window),
-            ..Utilization::default()
         }
     }
 
@@ -277,7 +259,7 @@ impl<'a> Reader<'a, '_> {
         // A rule that a stand-in breaks says nothing about the file.
         let is_unreadable = |path: &str| self.unreadable.contains(path);
         let is_doubtful = is_unreadable(&shown)
-            || (shown == WINDOW && is_unreadable(INTERVAL))
+            || self.unreadable.iter().any(|other| scaling::rests_on(&shown, other))
             || (shown == "image" && is_unreadable("image.name"));
         if !is_doubtful && !self.problems.is_full() {
             let line = self.line_of(path.iter().map(String::as_str));

@@ -1,6 +1,7 @@
 mod properties;
 mod reading;
 mod refusals;
+mod scaling;
 mod workloads;
 
 use berth_model::spec::Spec;

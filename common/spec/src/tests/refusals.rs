@@ -24,17 +24,6 @@ fn unknown_keys_get_the_likely_fix() {
 }
 
 #[test]
-fn settings_that_this_version_cannot_act_on_are_refused() {
-    assert_each_is_refused(&[
-        ("scaling: {concurrency: {}}", "does not support scaling.concurrency: "),
-        ("scaling: {adaptive: {}}", "does not support scaling.adaptive: "),
-        ("scaling: {zero: {}}", "does not support scaling.zero: "),
-        ("scaling: {schedules: []}", "does not support scaling.schedules: "),
-        ("scaling: {utilization: {requestsPerMinute: 9}}", "use a cpu or gpu target"),
-    ]);
-}
-
-#[test]
 fn unreadable_values_say_how_to_write_them() {
     assert_each_is_refused(&[
         ("resources: {memory: 4}", "resources.memory: 4 needs a unit"),
@@ -46,7 +35,7 @@ fn unreadable_values_say_how_to_write_them() {
         ("scaling: {utilization: {window: 5s, interval: 1}}", "1 needs a unit"),
         ("scaling: {max: 1.5}", "whole number"),
         ("scaling: {max: 99999999999}", "too large"),
-        ("scaling: 3", "its keys are min, max, utilization"),
+        ("scaling: 3", "its keys are min, max, required, utilization"),
         ("spread: hosts", "zones, strict or none"),
         ("health:", "has no value"),
         ("args:\n  - a\n  - b: c", "quote a value"),
