@@ -164,8 +164,7 @@ impl Agent {
         while !closing || self.reconciler.running().next().is_some() {
             if changed {
                 self.converge();
-                let use_of = |id: &ReplicaId| self.replica_use.get(id).copied().unwrap_or_default();
-                self.uplink.report(self.reconciler.report(self.host_use.clone(), use_of));
+                self.report();
             }
             changed = tokio::select! {
                 _ = seconds.tick() => {
@@ -206,6 +205,21 @@ impl Agent {
         Ok(())
     }
 
+    fn report(&mut self) {
+        let use_of = |id: &ReplicaId| self.replica_use.get(id).copied().unwrap_or_default();
+        let mut report = self.reconciler.report(self.host_use.clone(), use_of);
+        for (id, replica) in &mut report.replicas {
+            if let Some((heard, status)) = self.statuses.get(id) {
+                replica.metrics = status.metrics.clone();
+                if heard.elapsed() >= SUSPECT_AFTER {
+                    let silence = || Err("its supervisor is silent".into());
+                    replica.metrics.values_mut().for_each(|reading| *reading = silence());
+                }
+            }
+        }
+        self.uplink.report(report);
+    }
+
     fn close(&mut self, order: Order) -> bool {
         self.reconciler.running().for_each(|(id, _)| self.runtime.order(id, order));
         self.reconciler.handle(Event::Closing)
@@ -234,7 +248,10 @@ impl Agent {
             }
         }
         for (id, assignment) in &self.reconciler.assigned().replicas {
-            self.runtime.steer(id, |steering| steering.logging = assignment.logging);
+            self.runtime.steer(id, |steering| {
+                steering.logging = assignment.logging;
+                steering.scaling.clone_from(&assignment.scaling);
+            });
         }
         self.tell_gpus();
     }

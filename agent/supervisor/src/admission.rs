@@ -34,8 +34,18 @@ struct Slots {
     /// The model server's address, while it is ready.
     open_to: Option<SocketAddr>,
     draining: bool,
-    busy_since: Option<Instant>,
-    busy_before: Duration,
+    /// When `running` last changed.
+    changed: Option<Instant>,
+    spent_before: Spent,
+}
+
+/// All the time so far with requests in flight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    /// Counts overlapping requests once.
+    pub busy: Duration,
+    /// Counts each of them.
+    pub running: Duration,
 }
 
 impl Slots {
@@ -50,24 +60,26 @@ impl Slots {
 
     fn enter(&mut self, now: Instant) -> Result<SocketAddr, Refusal> {
         let address = self.vacancy()?;
-        self.running += 1;
-        self.busy_since.get_or_insert(now);
+        self.set_running(self.running + 1, now);
         Ok(address)
     }
 
     fn leave(&mut self, now: Instant) {
-        self.running -= 1;
-        if self.running == 0 {
-            self.busy_before = self.busy(now);
-            self.busy_since = None;
-        }
+        self.set_running(self.running - 1, now);
     }
 
-    fn busy(&self, now: Instant) -> Duration {
-        self.busy_before + self.busy_since.map_or(Duration::ZERO, |since| now - since)
+    fn set_running(&mut self, running: u32, now: Instant) {
+        (self.spent_before, self.changed, self.running) = (self.spent(now), Some(now), running);
+    }
+
+    fn spent(&self, now: Instant) -> Spent {
+        let span = self.changed.map_or(Duration::ZERO, |changed| now - changed);
+        let Spent { busy, running } = self.spent_before;
+        Spent { busy: busy + span * self.running.min(1), running: running + span * self.running }
     }
 }
 
+#[derive(Default)]
 pub struct Gate {
     slots: watch::Sender<Slots>,
     pub progress: Arc<Progress>,
@@ -77,6 +89,12 @@ pub struct Gate {
 pub struct Permit {
     gate: Arc<Gate>,
     pub address: SocketAddr,
+}
+
+impl Permit {
+    pub fn is_limited(&self) -> bool {
+        self.gate.limit().is_some()
+    }
 }
 
 impl Drop for Permit {
@@ -90,11 +108,13 @@ impl Drop for Permit {
 }
 
 impl Gate {
-    pub fn new(limit: Option<u32>) -> Self {
-        Self {
-            slots: watch::Sender::new(Slots { limit, ..Slots::default() }),
-            progress: Arc::default(),
-        }
+    pub fn limit(&self) -> Option<u32> {
+        self.slots.borrow().limit
+    }
+
+    /// Requests that are over a lower limit run to their end.
+    pub fn set_limit(&self, limit: Option<u32>) {
+        self.slots.send_if_modified(|slots| std::mem::replace(&mut slots.limit, limit) != limit);
     }
 
     pub fn admit(self: &Arc<Self>) -> Result<Permit, Refusal> {
@@ -138,9 +158,8 @@ impl Gate {
         self.slots.borrow().running > 0
     }
 
-    /// All the time so far with a request in flight.
-    pub fn busy_time(&self, now: Instant) -> Duration {
-        self.slots.borrow().busy(now)
+    pub fn spent(&self, now: Instant) -> Spent {
+        self.slots.borrow().spent(now)
     }
 
     async fn until(&self, holds: impl FnMut(&Slots) -> bool) {
@@ -161,16 +180,17 @@ mod tests {
         })]
 
         #[test]
-        fn the_limit_is_exact_and_busy_time_counts_overlaps_once(
-            limit in 1..4u32,
-            steps in prop::collection::vec(0..20u8, 0..80),
+        fn a_changing_limit_is_exact_and_time_in_flight_adds_up(
+            mut limit in 1..4u32,
+            steps in prop::collection::vec(0..24u8, 0..80),
         ) {
             let server = Some(([127, 0, 0, 1], 1).into());
             let mut slots = Slots { limit: Some(limit), open_to: server, ..Slots::default() };
-            let (mut now, mut running, mut busy) = (Instant::now(), 0, Duration::ZERO);
+            let (mut now, mut running, mut spent) = (Instant::now(), 0u32, Spent::default());
             for step in steps {
                 now += Duration::from_secs(1);
-                busy += Duration::from_secs(u64::from(running > 0));
+                spent.busy += Duration::from_secs(u64::from(running > 0));
+                spent.running += Duration::from_secs(running.into());
                 match step {
                     0..=9 => {
                         let allowed = running < limit && slots.open_to.is_some() && !slots.draining;
@@ -183,9 +203,13 @@ mod tests {
                     }
                     17 | 18 => slots.open_to = slots.open_to.xor(server),
                     19 => slots.draining = true,
+                    20.. => {
+                        limit = u32::from(step) - 19;
+                        slots.limit = Some(limit);
+                    }
                     _ => {}
                 }
-                prop_assert_eq!(slots.busy(now), busy);
+                prop_assert_eq!(slots.spent(now), spent);
             }
         }
     }

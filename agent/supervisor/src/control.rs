@@ -58,7 +58,7 @@ pub fn listen(record: File, status: watch::Receiver<Status>, launch: &Launch) ->
     let mut terminate = signal(SignalKind::terminate())?;
     let (order, orders) = watch::channel(None);
     let (trust_said, trust) = watch::channel(launch.trust.clone());
-    let (steering_said, steering) = watch::channel(launch.steering);
+    let (steering_said, steering) = watch::channel(launch.steering.clone());
     let (restart, restarts) = watch::channel(String::new());
     let said = Said { order, trust: trust_said, steering: steering_said, restart };
     tokio::spawn(async move {

@@ -37,7 +37,7 @@ pub fn open(
     let listener = bind(launch)?;
     listener.set_nonblocking(true)?;
     let port = listener.local_addr()?.port();
-    let upstream = Upstream::start(launch.template.concurrency_limit.is_some());
+    let upstream = Upstream::start();
     tokio::spawn(follow_renewals(certificate, trust.clone()));
     let front = Arc::new(Front { replica: launch.replica.clone(), gate, trust, upstream });
     Ok((port, tokio::spawn(serve::serve(listener.try_into()?, Some(tls), front, stop))))

@@ -17,7 +17,7 @@ use crate::cgroup::Cgroup;
 use crate::control::{Heard, Orders};
 use crate::front;
 use crate::log::Log;
-use crate::protocol::{Launch, Order, Status};
+use crate::protocol::{Launch, Order, Status, Steering};
 use crate::server::{ImageGone, Server};
 use crate::watcher::Watcher;
 
@@ -53,20 +53,22 @@ impl<'a> Keeper<'a> {
     pub fn new(
         dir: &Path,
         launch: &'a Launch,
-        gate: Arc<Gate>,
         status: watch::Sender<Status>,
         heard: Heard,
     ) -> Self {
         let (log, close_front) =
             (Log::new(dir).steered_by(heard.steering.clone()), CancellationToken::new());
+        let gate = Arc::new(Gate::default());
         Self { launch, log, gate, status, heard, front: None, close_front, server: None }
     }
 
     pub async fn run(mut self) {
         let orders = self.heard.orders.clone();
+        let limiting = follow_limit(self.gate.clone(), self.heard.steering.clone(), self.launch);
         tokio::select! {
             biased;
             () = orders.at_least(Order::Drain) => {}
+            () = limiting => {}
             () = self.keep_running() => {}
         }
         self.gate.start_draining();
@@ -158,7 +160,8 @@ impl<'a> Keeper<'a> {
             self.announce(|life| life.port = Some(port));
         }
         self.heard.restarts.mark_unchanged();
-        let server = self.server.insert(Server::start(self.launch, &self.log).await?);
+        let server = Server::start(self.launch, self.gate.limit(), &self.log).await?;
+        let server = self.server.insert(server);
         self.status.send_modify(|status| {
             status.ancestor = server.ancestor();
             status.change_life(|life| {
@@ -210,6 +213,14 @@ impl<'a> Keeper<'a> {
 
     fn announce(&self, change: impl FnOnce(&mut Life)) {
         self.status.send_modify(|status| status.change_life(change));
+    }
+}
+
+/// Never returns.
+async fn follow_limit(gate: Arc<Gate>, mut steering: watch::Receiver<Steering>, launch: &Launch) {
+    loop {
+        gate.set_limit(steering.borrow_and_update().concurrency_limit(&launch.template));
+        steering.changed().await.expect("the control socket is listened to for ever");
     }
 }
 

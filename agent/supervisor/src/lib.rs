@@ -14,6 +14,7 @@ mod process_tree;
 mod progress;
 pub mod protocol;
 mod redaction;
+mod scrape;
 mod server;
 mod stall;
 mod upstream;
@@ -21,13 +22,11 @@ mod usage;
 mod watcher;
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_wire::disk::Record;
 use tokio::sync::watch;
 
-use crate::admission::Gate;
 use crate::keeper::Keeper;
 use crate::protocol::{Launch, Status};
 
@@ -45,8 +44,7 @@ pub fn run(dir: &Path) -> Result<()> {
     runtime.block_on(async {
         let status = watch::Sender::new(Status::default());
         let heard = control::listen(record, status.subscribe(), &launch)?;
-        let gate = Arc::new(Gate::new(launch.template.concurrency_limit));
-        Keeper::new(dir, &launch, gate, status, heard).run().await;
+        Keeper::new(dir, &launch, status, heard).run().await;
         Ok(())
     })
 }

@@ -7,20 +7,23 @@ use std::path::PathBuf;
 
 use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::Secret;
+use berth_model::assignment::ScalingAids;
 use berth_model::hardware::{Booking, DeviceId};
-use berth_model::ids::{NodeId, ReplicaId};
+use berth_model::ids::{Name, NodeId, ReplicaId};
 use berth_model::report::{Life, Startup};
 use berth_model::spec::Template;
-use berth_model::units::{Cpu, Load};
+use berth_model::units::{Amount, Cpu, Load};
 use berth_wire::disk::Record;
 use berth_wire::identity::Credential;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
 
-/// The control socket in a replica's folder. Its name carries the version of [`FromAgent`] and
-/// [`Status`].
-pub const CONTROL_SOCKET: &str = "control-v1";
+/// The control socket in a replica's folder. Its name carries the [`berth_model::format`] of
+/// [`FromAgent`] and [`Status`] that the supervisor speaks.
+pub fn control_socket(format: u8) -> String {
+    format!("control-v{format}")
+}
 
 /// Written before the supervisor is started, so that no process is ever unaccounted for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,7 +68,7 @@ pub struct ContainerPlan {
 
 impl Record for Launch {
     const FILE: &str = "launch";
-    const VERSION: u8 = 1;
+    const VERSION: u8 = 2;
 }
 
 impl Launch {
@@ -97,11 +100,19 @@ pub struct Trust {
 }
 
 /// What else changes while a supervisor runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Steering {
     pub logging: bool,
     /// Its GPUs are doing work, so a server that answers nothing may only be slow.
     pub gpu_busy: bool,
+    #[serde(with = "berth_model::format::since_2")]
+    pub scaling: ScalingAids,
+}
+
+impl Steering {
+    pub fn concurrency_limit(&self, template: &Template) -> Option<u32> {
+        template.concurrency_limit.or(self.scaling.implied_limit)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,12 +150,19 @@ pub struct Status {
     pub busy: Option<Load>,
     /// Every process of the server is this one, or descends from it.
     pub ancestor: Option<u32>,
+    /// The mean number of requests in flight over the last second.
+    #[serde(with = "berth_model::format::since_2")]
+    pub running: Option<Amount>,
+    /// What the server says of each metric that is scraped, or why that is unknown.
+    #[serde(with = "berth_model::format::since_2")]
+    pub metrics: BTreeMap<Name, Result<Amount, String>>,
 }
 
 impl Status {
     /// Readings describe one unbroken stretch of readiness, so any change clears them.
     pub(crate) fn change_life(&mut self, change: impl FnOnce(&mut Life)) {
         change(&mut self.life);
-        (self.cpu, self.busy) = (None, None);
+        (self.cpu, self.busy, self.running) = (None, None, None);
+        self.metrics.clear();
     }
 }

@@ -31,8 +31,6 @@ pub enum Failure {
 }
 
 pub struct Upstream {
-    /// Whether a request whose client has left goes on holding its slot.
-    has_limit: bool,
     idle: Mutex<Vec<(Instant, Connection)>>,
     has_idle: Notify,
 }
@@ -40,7 +38,8 @@ pub struct Upstream {
 struct Connection {
     address: SocketAddr,
     sender: SendRequest<Body>,
-    /// Outlives hyper's own handle, which closes when a request is abandoned.
+    /// Outlives hyper's own handle, which closes when a request is abandoned. Only under a limit,
+    /// where a request whose client has left goes on holding its slot.
     socket: Option<std::net::TcpStream>,
 }
 
@@ -50,9 +49,8 @@ pub fn host_header(server: SocketAddr) -> HeaderValue {
 }
 
 impl Upstream {
-    pub fn start(has_limit: bool) -> Arc<Self> {
-        let upstream =
-            Arc::new(Self { has_limit, idle: Mutex::default(), has_idle: Notify::new() });
+    pub fn start() -> Arc<Self> {
+        let upstream = Arc::new(Self { idle: Mutex::default(), has_idle: Notify::new() });
         tokio::spawn(upstream.clone().close_idle());
         upstream
     }
@@ -65,16 +63,17 @@ impl Upstream {
     ) -> Result<Response<Body>, Failure> {
         let (mut request, reusable) =
             gather_if_small(request, &followed).await.map_err(Failure::NoAnswer)?;
-        let (address, mut exchange) = (
+        let (address, has_limit, mut exchange) = (
             permit.address,
+            permit.is_limited(),
             Exchange { upstream: self.clone(), permit: Some(permit), connection: None, reusable },
         );
         loop {
-            let reused = self.take_idle(address);
+            let reused = self.take_idle(address, has_limit);
             let is_new = reused.is_none();
             let connection = match reused {
                 Some(connection) => connection,
-                None => self.connect(address).await.map_err(|_| Failure::NotListening)?,
+                None => connect(address, has_limit).await.map_err(|_| Failure::NotListening)?,
             };
             match exchange.connection.insert(connection).sender.try_send_request(request).await {
                 Ok(response) => {
@@ -99,24 +98,14 @@ impl Upstream {
         }
     }
 
-    fn take_idle(&self, address: SocketAddr) -> Option<Connection> {
+    fn take_idle(&self, address: SocketAddr, has_limit: bool) -> Option<Connection> {
         let mut idle = self.idle.lock();
         let usable = idle.iter().rposition(|(since, it)| {
-            it.address == address && it.sender.is_ready() && since.elapsed() < IDLE_LIMIT
+            (it.address, it.socket.is_some()) == (address, has_limit)
+                && it.sender.is_ready()
+                && since.elapsed() < IDLE_LIMIT
         });
         Some(idle.remove(usable?).1)
-    }
-
-    async fn connect(&self, address: SocketAddr) -> anyhow::Result<Connection> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        let socket = self.has_limit.then(|| stream.as_fd().try_clone_to_owned()).transpose()?;
-        let (sender, connection) = http1::Builder::new()
-            .max_buf_size(hop::HTTP1_BUFFER)
-            .handshake(TokioIo::new(stream))
-            .await?;
-        tokio::spawn(connection);
-        Ok(Connection { address, sender, socket: socket.map(Into::into) })
     }
 
     /// A server with one thread serves nobody else while a connection is open.
@@ -131,6 +120,18 @@ impl Upstream {
             }
         }
     }
+}
+
+async fn connect(address: SocketAddr, has_limit: bool) -> anyhow::Result<Connection> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let socket = has_limit.then(|| stream.as_fd().try_clone_to_owned()).transpose()?;
+    let (sender, connection) = http1::Builder::new()
+        .max_buf_size(hop::HTTP1_BUFFER)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    tokio::spawn(connection);
+    Ok(Connection { address, sender, socket: socket.map(Into::into) })
 }
 
 /// A server that answers before it has the whole body may hang up without saying so, under the

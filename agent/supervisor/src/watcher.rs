@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use berth_model::limits::{DRAIN_DEADLINE, REPORT_INTERVAL};
 use berth_model::report::{Condition, Failure, Startup};
 use berth_model::spec::{Check, Probe};
-use berth_model::units::{Cpu, Load, show_duration};
+use berth_model::units::{Amount, Cpu, Load, show_duration};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::admission::Gate;
 use crate::health::{self, Outcome};
 use crate::protocol::{Launch, Status, Steering};
+use crate::scrape::Scraper;
 use crate::server::Server;
 use crate::stall::Stall;
 use crate::usage::Rate;
@@ -79,9 +80,11 @@ impl Watcher<'_> {
         loop {
             self.open_gate();
             self.set(Condition::Ready, None);
+            let scraper = Scraper::new(self.server, self.steering);
             let (trouble, stalled) = tokio::select! {
+                never = scraper.run() => never,
                 trouble = self.until_failing(&probes.ready, true) => (trouble, None),
-                (class, waited) = self.measure_until_stalled() => {
+                (class, waited) = self.measure_until_stalled(&scraper) => {
                     let waited = show_duration(Duration::from_secs(waited.as_secs()));
                     (format!("no request has made progress for {waited}"), Some(class))
                 }
@@ -211,9 +214,9 @@ impl Watcher<'_> {
 
     /// Starts at readiness, so the work of loading a model is never mistaken for demand. Returns
     /// the class of requests that stalled, and how long they have waited.
-    async fn measure_until_stalled(&self) -> (usize, Duration) {
-        let (mut cpu, mut busy, mut stalls) =
-            (Rate::default(), Rate::default(), [Stall::default(); 2]);
+    async fn measure_until_stalled(&self, scraper: &Scraper<'_>) -> (usize, Duration) {
+        let [mut cpu, mut busy, mut running] = <[Rate; 3]>::default();
+        let mut stalls = [Stall::default(); 2];
         let working_cpu = WORKING_CPU.min(Cpu(self.launch.booking.cpu.0 / 2));
         let mut seconds = tokio::time::interval(REPORT_INTERVAL);
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -221,22 +224,23 @@ impl Watcher<'_> {
             seconds.tick().await;
             let (cpu_time, now) = (self.server.cpu_time(), Instant::now());
             let used = cpu.next(now, cpu_time).map(|cores| Cpu((cores * 1000.0).round() as u64));
-            let busy = busy.next(now, Some(self.gate.busy_time(now))).map(Load::from_ratio);
-            self.status.send_modify(|status| (status.cpu, status.busy) = (used, busy));
+            let spent = self.gate.spent(now);
+            self.status.send_modify(|status| {
+                status.cpu = used;
+                status.busy = busy.next(now, Some(spent.busy)).map(Load::from_ratio);
+                status.running = running.next(now, Some(spent.running)).map(Amount::at_least);
+                status.metrics = scraper.readings(now);
+            });
 
             self.server.log_memory_kills();
 
             let Some(limit) = self.launch.template.model.probes.stall else { continue };
+            let working_cpu = Cpu(working_cpu.0 + scraper.cost().0);
             let working =
                 self.steering.borrow().gpu_busy || used.is_none_or(|used| used >= working_cpu);
             for (class, mut count) in self.gate.progress.counts().into_iter().enumerate() {
                 // A stream may rest, but when such streams fill the server, nothing else can show a hang.
-                if self
-                    .launch
-                    .template
-                    .concurrency_limit
-                    .is_some_and(|limit| count.paused >= limit.into())
-                {
+                if self.gate.limit().is_some_and(|limit| count.paused >= limit.into()) {
                     count.unanswered = count.paused;
                 }
                 if stalls[class].note(REPORT_INTERVAL, count, working, limit) {

@@ -1,6 +1,7 @@
 //! What schedulers tell a host to run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -41,15 +42,17 @@ pub struct Assignment {
 pub struct ScalingAids {
     /// The concurrency limit, unless the template states one.
     pub implied_limit: Option<u32>,
-    /// By the custom metric's name.
-    pub scrapes: BTreeMap<Name, Scrape>,
+    /// By the custom metric's name, each with the age at which its value is stale.
+    pub scrapes: BTreeMap<Name, (Scrape, Duration)>,
 }
 
 impl From<&Scaling> for ScalingAids {
     fn from(scaling: &Scaling) -> Self {
         let scrapes =
             scaling.utilization.metrics.iter().filter_map(|(name, it)| match &it.source {
-                MetricSource::Replica(scrape) => Some((name.clone(), scrape.clone())),
+                MetricSource::Replica(scrape) => {
+                    Some((name.clone(), (scrape.clone(), it.stale_after)))
+                }
                 _ => None,
             });
         Self { implied_limit: scaling.implied_limit(), scrapes: scrapes.collect() }

@@ -12,6 +12,7 @@ pub mod json_inside;
 pub mod limits;
 pub mod report;
 pub mod routes;
+pub mod series;
 pub mod spec;
 pub mod state;
 pub mod units;

@@ -166,6 +166,11 @@ impl Amount {
         Self((value * 1000.0).round() as u64)
     }
 
+    /// Like [`Self::of`], but a little is never rounded to nothing.
+    pub fn at_least(value: f64) -> Self {
+        Self::of(value).max(Self((value > 0.0).into()))
+    }
+
     pub fn as_f64(self) -> f64 {
         self.0 as f64 / 1000.0
     }

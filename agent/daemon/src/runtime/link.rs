@@ -1,17 +1,18 @@
 //! The agent's line to one supervisor, from its launch until nothing of its replica is left.
 
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use berth_artifacts::Held;
 use berth_model::report::Failure;
 use berth_supervisor::log::Log;
-use berth_supervisor::protocol::{FromAgent, Launch, Order, Steering, Trust};
+use berth_supervisor::protocol::{FromAgent, Launch, Order, Status, Steering, Trust};
 use berth_wire::codec;
+use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 
 use super::News;
+use super::socket::Socket;
 use crate::leftovers;
 
 /// The agent's end.
@@ -33,7 +34,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn attend(mut self, supervisor: Option<(UnixStream, Option<Child>)>) {
+    pub async fn attend(mut self, supervisor: Option<(Socket, Option<Child>)>) {
         let mut failure = None;
         if let Some((socket, child)) = supervisor {
             if let Err(error) = self.converse(socket).await {
@@ -58,11 +59,14 @@ impl Link {
     }
 
     /// Returns when the supervisor has closed its end, which it does by exiting.
-    async fn converse(&mut self, socket: UnixStream) -> std::io::Result<()> {
-        socket.set_nonblocking(true)?;
-        let (mut from, mut to) = tokio::net::UnixStream::from_std(socket)?.into_split();
+    async fn converse(&mut self, socket: Socket) -> std::io::Result<()> {
+        let (format, steering) = (socket.format, self.steering.clone());
+        let (mut from, mut to) = socket.into_stream()?.into_split();
         let hearing = async {
-            while let Ok(status) = codec::read(&mut from, codec::SMALL_FRAME).await {
+            while let Ok(mut status) = codec::read_in(format, &mut from, codec::SMALL_FRAME).await {
+                if format == 1 {
+                    fill_in_for_format_1(&mut status, &steering.borrow());
+                }
                 let _ = self.news.send(News::Status(self.launch.replica.clone(), status)).await;
             }
         };
@@ -74,12 +78,12 @@ impl Link {
                 let message = tokio::select! {
                     Ok(()) = self.orders.changed() => self.orders.borrow().map(FromAgent::Stop),
                     Ok(()) = self.trust.changed() => Some(FromAgent::Trust(self.trust.borrow().clone())),
-                    Ok(()) = self.steering.changed() => Some(FromAgent::Steer(*self.steering.borrow())),
+                    Ok(()) = self.steering.changed() => Some(FromAgent::Steer(self.steering.borrow().clone())),
                     Ok(()) = self.restarts.changed() => Some(FromAgent::Restart(self.restarts.borrow().clone())),
                     else => std::future::pending().await,
                 };
                 if let Some(message) = message {
-                    let _ = codec::write(&mut to, &message).await;
+                    let _ = to.write_all(&codec::frame_in(format, &message)).await;
                 }
             }
         };
@@ -96,4 +100,13 @@ impl Link {
             .send(News::Exited(self.launch.replica, failure.map(Failure::without_log)))
             .await;
     }
+}
+
+/// Such a supervisor scrapes nothing, and counts overlapping requests as one.
+fn fill_in_for_format_1(status: &mut Status, steering: &Steering) {
+    const CAUSE: &str = "its supervisor is of an earlier release, and cannot scrape until the \
+                         replica is replaced";
+    status.running = status.busy.map(Into::into);
+    let names = steering.scaling.scrapes.keys();
+    status.metrics = names.map(|name| (name.clone(), Err(CAUSE.into()))).collect();
 }

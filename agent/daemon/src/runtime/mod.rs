@@ -1,13 +1,13 @@
 //! Launching supervisors, and staying in touch with them.
 
 mod link;
+mod socket;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -20,15 +20,14 @@ use berth_model::report::{Condition, Failure, Life, Startup};
 use berth_model::spec::{Download, Template};
 use berth_supervisor::cgroup::{self, Cgroup};
 
-use berth_supervisor::protocol::{
-    CONTROL_SOCKET, FromAgent, HostSetup, Launch, Order, Status, Steering, Trust,
-};
+use berth_supervisor::protocol::{FromAgent, HostSetup, Launch, Order, Status, Steering, Trust};
 use berth_wire::codec;
 use berth_wire::disk::Record;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, watch};
 
 use self::link::{Controls, Link};
+use self::socket::Socket;
 use crate::prepare::Preparer;
 use crate::{Hosting, leftovers};
 
@@ -107,8 +106,11 @@ impl Runtime {
         let mut adopted = Vec::new();
         for mut launch in launched(&self.data_dir)? {
             // The record may be out of date, and output that was to be dropped must not be kept.
-            launch.steering.logging =
-                assigned.replicas.get(&launch.replica).is_some_and(|it| it.logging);
+            let assignment = assigned.replicas.get(&launch.replica);
+            launch.steering.logging = assignment.is_some_and(|it| it.logging);
+            if let Some(assignment) = assignment {
+                launch.steering.scaling.clone_from(&assignment.scaling);
+            }
             adopted.push((launch.replica.clone(), launch.booking.clone()));
             let moved = launch.host.listen != self.host.listen;
             let mut link = self.link(launch);
@@ -117,7 +119,7 @@ impl Runtime {
                 // Gateways would look for it in vain. It is launched again once it has stopped.
                 self.order(&link.launch.replica, Order::Drain);
             }
-            let supervisor = connect(&link.dir).ok().map(|socket| (socket, None));
+            let supervisor = Socket::connect(&link.dir).ok().map(|socket| (socket, None));
             tokio::spawn(link.attend(supervisor));
         }
         Ok(adopted)
@@ -151,7 +153,11 @@ impl Runtime {
             booking: assignment.booking.clone(),
             template,
             secrets: assignment.secrets.clone(),
-            steering: Steering { logging: assignment.logging, gpu_busy: false },
+            steering: Steering {
+                logging: assignment.logging,
+                gpu_busy: false,
+                scaling: assignment.scaling.clone(),
+            },
             trust,
             devices: Vec::new(),
             artifacts: BTreeMap::new(),
@@ -179,7 +185,7 @@ impl Runtime {
                 }
                 None => return link.exited(None).await,
             }
-            link.launch.steering = *link.steering.borrow();
+            link.launch.steering = link.steering.borrow().clone();
             link.launch.trust = link.trust.borrow().clone();
             let (dir, launch) = (link.dir.clone(), link.launch.clone());
             let started = tokio::task::spawn_blocking(move || start(&dir, &launch, &environment));
@@ -231,7 +237,7 @@ impl Runtime {
 
     fn link(&mut self, launch: Launch) -> Link {
         let (order, orders) = watch::channel(None);
-        let (steer, steering) = watch::channel(launch.steering);
+        let (steer, steering) = watch::channel(launch.steering.clone());
         let (restart, restarts) = watch::channel(String::new());
         self.controls.insert(launch.replica.clone(), Controls { order, steering: steer, restart });
         Link {
@@ -267,9 +273,8 @@ fn launched(data_dir: &Path) -> Result<Vec<Launch>> {
 /// Ends every replica of an agent that is not running.
 pub async fn kill_replicas(data_dir: &Path) -> Result<()> {
     for launch in launched(data_dir)? {
-        if let Ok(socket) = connect(&dir_of(data_dir, &launch.replica)) {
-            socket.set_nonblocking(true)?;
-            let mut socket = tokio::net::UnixStream::from_std(socket)?;
+        if let Ok(socket) = Socket::connect(&dir_of(data_dir, &launch.replica)) {
+            let mut socket = socket.into_stream()?;
             let _ = codec::write(&mut socket, &FromAgent::Stop(Order::Kill)).await;
             let _ = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await;
         }
@@ -283,21 +288,11 @@ pub fn dir_of(data_dir: &Path, replica: &ReplicaId) -> PathBuf {
     data_dir.join("replicas").join(replica.as_str())
 }
 
-/// A socket's path may have only 107 bytes, and a data directory's can be longer.
-fn with_socket_path<T>(dir: &Path, act: impl FnOnce(String) -> std::io::Result<T>) -> Result<T> {
-    let dir = File::open(dir)?;
-    Ok(act(format!("/proc/self/fd/{}/{CONTROL_SOCKET}", dir.as_raw_fd()))?)
-}
-
-fn connect(dir: &Path) -> Result<UnixStream> {
-    with_socket_path(dir, UnixStream::connect)
-}
-
 fn start(
     dir: &Path,
     launch: &Launch,
     environment: &[(OsString, OsString)],
-) -> Result<(UnixStream, Child)> {
+) -> Result<(Socket, Child)> {
     for dir in [dir, &launch.work_dir] {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
         made.with_context(|| format!("cannot make {}", dir.display()))?;
@@ -307,9 +302,7 @@ fn start(
     }
     launch.save(dir)?;
     // The supervisor inherits the socket, so there is no moment at which it cannot be reached.
-    let _ = fs::remove_file(dir.join(CONTROL_SOCKET));
-    let listener = with_socket_path(dir, UnixListener::bind)?;
-    let socket = connect(dir)?;
+    let (listener, socket) = (socket::listen(dir)?, Socket::connect(dir)?);
     // This path holds the running release even after an upgrade has replaced the file.
     let child = Command::new("/proc/self/exe")
         .arg0("berth")

@@ -61,12 +61,13 @@ pub struct ModelContainer {
 impl ModelContainer {
     pub async fn start(
         launch: &Launch,
+        concurrency_limit: Option<u32>,
         plan: &ContainerPlan,
         log: &Log,
         output: PipeWriter,
     ) -> Result<Self> {
         let engine = Engine::connect(&plan.socket).await?;
-        let (recipe, over) = (recipe(launch, plan)?, CancellationToken::new());
+        let (recipe, over) = (recipe(launch, concurrency_limit, plan)?, CancellationToken::new());
         let name = recipe.name();
         if let Err(error) = engine.create(&recipe).await {
             ensure!(engine.image_ids().await?.contains(&plan.image_id), ImageGone);
@@ -276,14 +277,14 @@ async fn copy_output(
     }
 }
 
-fn recipe(launch: &Launch, plan: &ContainerPlan) -> Result<Recipe> {
+fn recipe(launch: &Launch, concurrency_limit: Option<u32>, plan: &ContainerPlan) -> Result<Recipe> {
     let (model, resources) = (&launch.template.model, &launch.template.resources);
     let port = model.container.as_ref().context("the template names no image")?.port;
     let probes =
         [model.probes.start.as_ref(), Some(&model.probes.ready), model.probes.live.as_ref()];
     let probed: BTreeSet<_> = probes.into_iter().filter_map(|probe| probe?.port).collect();
     let environment = Environment::of(launch, port);
-    let variables: BTreeMap<_, _> = environment.variables().into_iter().collect();
+    let variables: BTreeMap<_, _> = environment.variables(concurrency_limit).into_iter().collect();
     let env = variables.into_iter().map(|(name, value)| match String::from_utf8(value) {
         Ok(value) => Ok((name, value)),
         Err(_) => {

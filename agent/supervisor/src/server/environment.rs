@@ -28,13 +28,13 @@ impl<'a> Environment<'a> {
     }
 
     /// A later one overrides an earlier one of the same name.
-    pub fn variables(&self) -> Vec<(String, Vec<u8>)> {
+    pub fn variables(&self, concurrency_limit: Option<u32>) -> Vec<(String, Vec<u8>)> {
         let Launch { template, booking, secrets, .. } = self.launch;
         let share = booking.claims.iter().find_map(|claim| match claim.part {
             Part::Share(share) => Some(("BERTH_GPU_SHARE", share.to_string())),
             _ => None,
         });
-        let limit = template.concurrency_limit.map(|it| ("MAX_CONCURRENT_TASKS", it.to_string()));
+        let limit = concurrency_limit.map(|it| ("MAX_CONCURRENT_TASKS", it.to_string()));
         // Without the first, Python holds its output back, and loses it when killed.
         let own = [("PYTHONUNBUFFERED", "1".into()), ("AIP_HTTP_PORT", self.expand("$(PORT)"))];
         let own = own.into_iter().chain(share).chain(limit).chain(self.launch.marks());

@@ -54,13 +54,17 @@ enum Kind<'a> {
 }
 
 impl<'a> Server<'a> {
-    pub async fn start(launch: &'a Launch, log: &Log) -> Result<Self> {
+    pub async fn start(
+        launch: &'a Launch,
+        concurrency_limit: Option<u32>,
+        log: &Log,
+    ) -> Result<Self> {
         let (output, last_output) = record_output(launch, log)?;
         let runs_as = match &launch.container {
-            None => Kind::Process(ModelProcess::start(launch, log, output)?),
-            Some(plan) => {
-                Kind::Container(ModelContainer::start(launch, plan, log, output).await?.into())
-            }
+            None => Kind::Process(ModelProcess::start(launch, concurrency_limit, log, output)?),
+            Some(plan) => Kind::Container(
+                ModelContainer::start(launch, concurrency_limit, plan, log, output).await?.into(),
+            ),
         };
         Ok(Self {
             log: log.clone(),

@@ -26,6 +26,8 @@ use crate::protocol::{Account, Launch};
 
 pub struct ModelProcess<'a> {
     launch: &'a Launch,
+    /// What it was told when it started.
+    concurrency_limit: Option<u32>,
     pub pid: u32,
     pub port: u16,
     _port_claim: UnixDatagram,
@@ -34,17 +36,31 @@ pub struct ModelProcess<'a> {
 }
 
 impl<'a> ModelProcess<'a> {
-    pub fn start(launch: &'a Launch, log: &Log, output: PipeWriter) -> Result<Self> {
+    pub fn start(
+        launch: &'a Launch,
+        concurrency_limit: Option<u32>,
+        log: &Log,
+        output: PipeWriter,
+    ) -> Result<Self> {
         let ((port, port_claim), model) = (claim_port()?, &launch.template.model);
         let earlier_memory_kills = launch.cgroup.as_ref().and_then(Cgroup::memory_kills);
         let words = [&model.command[..], &model.args].concat();
-        let mut command = command(launch, port, &Environment::of(launch, port).words(&words))?;
+        let mut command =
+            command(launch, concurrency_limit, port, &Environment::of(launch, port).words(&words))?;
         command.stdout(output.try_clone()?).stderr(output);
         let children = Children::default();
         let pid = children.spawn(command).map_err(|error| explain(launch, &words[0], &error))?;
         log.note(&format!("started with pid {pid} and PORT {port}"));
         let pid = pid.as_raw() as u32;
-        Ok(Self { launch, pid, port, _port_claim: port_claim, children, earlier_memory_kills })
+        Ok(Self {
+            launch,
+            concurrency_limit,
+            pid,
+            port,
+            _port_claim: port_claim,
+            children,
+            earlier_memory_kills,
+        })
     }
 
     fn leader(&self) -> Pid {
@@ -75,7 +91,8 @@ impl<'a> ModelProcess<'a> {
                 self.0.kill_and_forget(self.1);
             }
         }
-        let spawned = self.children.spawn(command(self.launch, self.port, words)?);
+        let spawned =
+            self.children.spawn(command(self.launch, self.concurrency_limit, self.port, words)?);
         let pid = spawned.map_err(|error| explain(self.launch, &words[0], &error))?;
         let _killed_on_timeout = Running(&self.children, pid);
         Ok(self.children.ending(pid).await)
@@ -122,7 +139,12 @@ fn claim_port() -> Result<(u16, UnixDatagram)> {
 }
 
 /// With the server's user, folder, variables and cgroups.
-fn command(launch: &Launch, port: u16, words: &[String]) -> Result<Command> {
+fn command(
+    launch: &Launch,
+    concurrency_limit: Option<u32>,
+    port: u16,
+    words: &[String],
+) -> Result<Command> {
     let (program, args) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
     let devices: Vec<_> = launch.devices.iter().map(ToString::to_string).collect();
@@ -131,7 +153,7 @@ fn command(launch: &Launch, port: u16, words: &[String]) -> Result<Command> {
     if std::env::var_os("HOME").is_none() {
         command.env("HOME", &launch.work_dir);
     }
-    let variables = Environment::of(launch, port).variables().into_iter();
+    let variables = Environment::of(launch, port).variables(concurrency_limit).into_iter();
     command
         .args(args)
         .current_dir(folder)

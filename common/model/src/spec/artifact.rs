@@ -112,7 +112,7 @@ fn in_bucket(text: &str) -> Result<(&str, &str), String> {
     }
 }
 
-fn check_endpoint(url: &str) -> Result<(), String> {
+pub(super) fn check_endpoint(url: &str) -> Result<(), String> {
     match after_host(url)?.contains('?') {
         true => Err("cannot have a query: write it like https://store.example:9000".into()),
         false => Ok(()),

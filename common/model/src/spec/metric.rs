@@ -5,9 +5,19 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Violations;
+use super::artifact::check_endpoint;
+use super::probes::is_url_path;
 use crate::ids::Name;
-use crate::limits::REPORT_INTERVAL;
-use crate::units::Amount;
+use crate::series::Selector;
+use crate::units::{Amount, show_duration};
+
+const MAX_SERIES: usize = 8;
+const MAX_QUERY_BYTES: usize = 4096;
+/// Large enough for a count of bytes, and small enough that sums of it cannot overflow.
+const MAX_VALUE: f64 = 1e12;
+/// A source is read once a second at most, and one slow answer must not leave a gap.
+const SHORTEST_STALE_AFTER: Duration = Duration::from_secs(3);
+const LONGEST_STALE_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -47,7 +57,26 @@ pub struct Scrape {
     pub series: Vec<String>,
 }
 
+impl MetricSource {
+    pub fn default_stale_after(&self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Replica(_) => 10,
+            Self::Prometheus { .. } | Self::Push => 60,
+            // Google samples once a minute, and shows a point up to two minutes later.
+            Self::PubSub { .. } => 300,
+        })
+    }
+}
+
 impl CustomMetric {
+    /// Takes a number from any source, or says why no load can be that.
+    pub fn value(number: f64) -> Result<Amount, String> {
+        match (0.0..=MAX_VALUE).contains(&number) {
+            true => Ok(Amount::at_least(number)),
+            false => Err(format!("{number:?} is not a number from 0 to {MAX_VALUE:e}")),
+        }
+    }
+
     /// The secret that schedulers read it with.
     pub fn credentials(&self) -> Option<&Name> {
         match &self.source {
@@ -58,9 +87,63 @@ impl CustomMetric {
     }
 
     pub(super) fn check(&self, name: &Name, found: &mut Violations) {
-        let path = |key| ["scaling", "utilization", "metrics", name.as_str(), key];
-        found.require(self.target > Amount(0), &path("target"), "must be more than 0");
-        let is_long_enough = self.stale_after >= REPORT_INTERVAL;
-        found.require(is_long_enough, &path("staleAfter"), "must be at least 1s");
+        let path = |keys: &[&'static str]| {
+            [&["scaling", "utilization", "metrics", name.as_str()], keys].concat()
+        };
+        found.require(self.target > Amount(0), &path(&["target"]), "must be more than 0");
+        let [shortest, longest] = [SHORTEST_STALE_AFTER, LONGEST_STALE_AFTER];
+        found.require(
+            (shortest..=longest).contains(&self.stale_after),
+            &path(&["staleAfter"]),
+            format_args!("must be from {} to {}", show_duration(shortest), show_duration(longest)),
+        );
+        match &self.source {
+            MetricSource::Replica(Scrape { path: target, series }) => {
+                let message = "must be a URL path, like /metrics";
+                found.require(is_url_path(target), &path(&["replica", "path"]), message);
+                let path = path(&["replica", "series"]);
+                found.require(!series.is_empty(), &path, "name at least one series");
+                found.require_at_most(MAX_SERIES, series.len(), "series", &path);
+                for text in series.iter().take(MAX_SERIES) {
+                    found.require_ok(Selector::parse(text).map(drop), &path);
+                }
+            }
+            MetricSource::Prometheus { url, query, .. } => {
+                found.require_ok(check_prometheus(url), &path(&["prometheus", "url"]));
+                let path = path(&["prometheus", "query"]);
+                found.require(!query.trim().is_empty(), &path, "write one, like sum(jobs_waiting)");
+                found.require_at_most(MAX_QUERY_BYTES, query.len(), "bytes", &path);
+            }
+            MetricSource::PubSub { project, subscription, credentials, endpoint } => {
+                let path = |key| path(&["pubsub", key]);
+                let message = "write the project's ID, like my-project";
+                found.require(is_id(project, "-.:"), &path("project"), message);
+                let message = "write the subscription's ID alone, like jobs";
+                found.require(is_id(subscription, "-_.~+%"), &path("subscription"), message);
+                found.require(
+                    credentials.is_some() || endpoint.is_some(),
+                    &path("credentials"),
+                    "put a service account's JSON key in a secret, and write {secret: NAME}",
+                );
+                if let Some(endpoint) = endpoint {
+                    found.require_ok(check_endpoint(endpoint), &path("endpoint"));
+                }
+            }
+            MetricSource::Push => {}
+        }
     }
+}
+
+fn check_prometheus(url: &str) -> Result<(), String> {
+    match url.contains('?') || url.trim_end_matches('/').ends_with("/api/v1/query") {
+        true => Err("leave out /api/v1/query and any ?: write it like http://prom:9090".into()),
+        false => check_endpoint(url),
+    }
+}
+
+/// Such an ID needs no escaping in a Cloud Monitoring filter.
+fn is_id(text: &str, punctuation: &str) -> bool {
+    text.len() <= 255
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }

@@ -125,7 +125,7 @@ impl Probe {
     }
 }
 
-fn is_url_path(path: &str) -> bool {
+pub(super) fn is_url_path(path: &str) -> bool {
     let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
     path.starts_with('/') && path.len() <= MAX_PATH_BYTES && path.bytes().all(plain)
 }

@@ -305,7 +305,11 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
             codec::encode(&[
                 FromAgent::Stop(Order::Kill),
                 FromAgent::Trust(trust),
-                FromAgent::Steer(Steering { logging: true, gpu_busy: false }),
+                FromAgent::Steer(Steering {
+                    logging: true,
+                    gpu_busy: false,
+                    scaling: Default::default(),
+                }),
                 FromAgent::Restart("r".into()),
             ]),
         ),
@@ -316,6 +320,8 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
                 cpu: Some(Cpu(7)),
                 busy: Some(Load(8)),
                 ancestor: Some(9),
+                running: None,
+                metrics: Default::default(),
             }),
         ),
     ]
