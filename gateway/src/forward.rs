@@ -4,16 +4,16 @@ use std::error::Error;
 use std::sync::Arc;
 
 use berth_model::ids::Key;
-use berth_model::units::show_duration;
 use berth_proxy::body::{self, Body};
 use berth_proxy::hop;
-use http::header::RETRY_AFTER;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::request::Parts;
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use tokio::time::Instant;
 
-use crate::pool::{MAX_WAITING, NoReplica, Pool, WAIT_LIMIT};
+use crate::pool::{Lease, Pool};
+use crate::refusal::{self, Reason};
 use crate::replay::Replay;
+use crate::traffic::Visit;
 
 pub async fn forward(
     endpoint: &Key,
@@ -21,22 +21,29 @@ pub async fn forward(
     request: Request<Incoming>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let (body, arrived) = (Replay::new(body), Instant::now());
-    let mut retry = false;
+    let (body, mut visit) = (Replay::new(body), pool.arrive());
     loop {
-        let mut lease = match pool.lease(arrived, retry).await {
-            Ok(lease) => lease,
-            Err(why) => return no_replica(endpoint, why),
+        let mut lease = match lease(pool, &visit, &head, &body).await {
+            Ok(Some(lease)) => lease,
+            Ok(None) => return cut_off(),
+            Err(reason) => {
+                let answer = refusal::answer(endpoint, reason, pool.retry_after(&visit));
+                visit.turn_away();
+                body.discard();
+                return answer;
+            }
         };
         let Some(attempt) = body.attempt() else {
+            visit.turn_away();
             return failed(&body, "a replica refused the request after reading part of it");
         };
+        visit.dispatch();
         let mut request = Request::from_parts(head.clone(), attempt);
         request.headers_mut().insert(hop::REPLICA, lease.link.replica.clone());
         match lease.link.sender.try_send_request(request).await {
             Ok(response) if !response.headers().contains_key(hop::REFUSED) => {
                 body.admitted();
-                return response.map(|answer| body::holding(answer, lease, drop));
+                return response.map(|answer| body::holding(answer, (visit, lease), drop));
             }
             Err(error) if error.message().is_none() && !was_never_taken(error.error()) => {
                 let (replica, cause) = (&lease.link.replica, body::causes(error.error()));
@@ -44,7 +51,33 @@ pub async fn forward(
             }
             Ok(_) | Err(_) => lease.refused(),
         }
-        retry = true;
+        visit.take_back();
+    }
+}
+
+/// `None` if its body broke off while it waited.
+async fn lease(
+    pool: &Arc<Pool>,
+    visit: &Visit,
+    head: &Parts,
+    body: &Replay,
+) -> Result<Option<Lease>, Reason> {
+    if let Some(lease) = pool.lease_at_once(visit)? {
+        return Ok(Some(lease));
+    }
+    let booked = body.most_held();
+    let mut place = pool.room.enter(head, booked)?;
+    let broken_off = async {
+        body.read_ahead().await;
+        if !body.client_failed() {
+            place.give_back(booked.saturating_sub(body.most_held()));
+            std::future::pending().await
+        }
+    };
+    tokio::select! {
+        biased;
+        lease = pool.lease_in_turn(visit) => lease.map(Some),
+        () = broken_off => Ok(None),
     }
 }
 
@@ -62,33 +95,9 @@ fn was_never_taken(error: &hyper::Error) -> bool {
 }
 
 fn failed(body: &Replay, message: &str) -> Response<Body> {
-    if body.client_failed() {
-        return body::error(StatusCode::BAD_REQUEST, "the request's body was cut off or malformed");
-    }
-    body::error(StatusCode::BAD_GATEWAY, message)
+    if body.client_failed() { cut_off() } else { body::error(StatusCode::BAD_GATEWAY, message) }
 }
 
-fn no_replica(endpoint: &Key, why: NoReplica) -> Response<Body> {
-    let (status, message) = match why {
-        NoReplica::QueueFull => {
-            (StatusCode::TOO_MANY_REQUESTS, format!("{MAX_WAITING} requests are already waiting"))
-        }
-        NoReplica::WaitedTooLong => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            format!(
-                "no replica was ready, reachable and had room within {}",
-                show_duration(WAIT_LIMIT)
-            ),
-        ),
-        NoReplica::Gone => {
-            (StatusCode::SERVICE_UNAVAILABLE, "its deploy failed, or it was deleted".into())
-        }
-    };
-    let name = &endpoint.name;
-    let mut response =
-        body::error(status, &format!("{endpoint}: {message}; see `berth why {name}`"));
-    if why != NoReplica::Gone {
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
-    response
+fn cut_off() -> Response<Body> {
+    body::error(StatusCode::BAD_REQUEST, "the request's body was cut off or malformed")
 }

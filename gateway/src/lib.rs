@@ -5,8 +5,13 @@ mod balancer;
 mod forward;
 mod link;
 mod path;
+mod patience;
 mod pool;
+mod refusal;
 mod replay;
+mod room;
 mod service;
+mod tally;
+mod traffic;
 
 pub use service::Gateway;

@@ -1,42 +1,36 @@
 //! One deployment's replicas, and the requests that wait for them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use berth_model::routes::Target;
+use berth_model::routes::{Split, Target};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::Instant;
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::balancer::{Balancer, Slot};
 use crate::link::{self, Connector, Link};
-
-/// A waiting request's body is not read, so it holds only a connection's buffers.
-pub const MAX_WAITING: usize = 2048;
-pub const WAIT_LIMIT: Duration = Duration::from_secs(120);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoReplica {
-    QueueFull,
-    WaitedTooLong,
-    /// The deployment has failed or been deleted.
-    Gone,
-}
+use crate::patience::Patience;
+use crate::refusal::Reason;
+use crate::room::Room;
+use crate::traffic::{Counter, Visit};
 
 pub struct Pool {
     inner: Mutex<Inner>,
     vacancy: Notify,
-    places: Semaphore,
     /// Held by the request at the head of the queue. tokio's lock is first come, first served.
     head: tokio::sync::Mutex<()>,
+    counter: Counter,
+    pub room: Room,
 }
 
 #[derive(Default)]
 struct Inner {
     balancer: Balancer<Link>,
     kept: Vec<(Target, Slot, AbortOnDropHandle<()>)>,
-    gone: bool,
+    patience: Patience,
+    /// Of the latest request to head the queue.
+    head_arrived: Option<Instant>,
 }
 
 /// Counts as one request at its replica until dropped.
@@ -62,19 +56,19 @@ impl Drop for Lease {
 }
 
 impl Pool {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self {
-            inner: Mutex::default(),
-            vacancy: Notify::new(),
-            places: Semaphore::new(MAX_WAITING),
-            head: tokio::sync::Mutex::new(()),
-        })
+    pub fn new(counter: Counter, room: Room) -> Arc<Self> {
+        let (inner, vacancy, head) = Default::default();
+        Arc::new(Self { inner, vacancy, head, counter, room })
     }
 
     /// Replicas that stay keep their connections and counts. Requests to the others run on.
-    pub fn retarget(self: &Arc<Self>, targets: &[Target], gone: bool, connector: &Connector) {
+    /// `None` once the deployment has left the route.
+    pub fn retarget(self: &Arc<Self>, split: Option<&Split>, connector: &Connector) {
         let inner = &mut *self.inner.lock();
-        inner.gone = gone;
+        let targets = split.map_or(&[][..], |split| &split.targets);
+        let queueing = split.map(|split| split.queueing).unwrap_or_default();
+        let is_gone = split.is_none_or(|split| split.failed);
+        inner.patience.follow(queueing, !targets.is_empty(), is_gone, Instant::now());
         for (_, slot, _) in inner.kept.extract_if(.., |(target, ..)| !targets.contains(target)) {
             inner.balancer.remove(slot);
         }
@@ -94,39 +88,58 @@ impl Pool {
         self.vacancy.notify_waiters();
     }
 
-    /// A request that was refused has already had its turn, so it does not queue again.
-    pub async fn lease(
-        self: &Arc<Self>,
-        arrived: Instant,
-        retry: bool,
-    ) -> Result<Lease, NoReplica> {
-        let nobody_waits = self.places.available_permits() == MAX_WAITING;
-        if (nobody_waits || retry)
-            && let Some(result) = self.try_lease()
-        {
-            return result;
-        }
-        let _place = self.places.try_acquire().map_err(|_| NoReplica::QueueFull)?;
-        let wait = async {
-            let _head = if retry { None } else { Some(self.head.lock().await) };
-            loop {
-                let vacancy = self.vacancy.notified();
-                match self.try_lease() {
-                    Some(result) => return result,
-                    None => vacancy.await,
-                }
-            }
-        };
-        tokio::time::timeout_at(arrived + WAIT_LIMIT, wait)
-            .await
-            .unwrap_or(Err(NoReplica::WaitedTooLong))
+    pub fn arrive(&self) -> Visit {
+        let late_after = self.inner.lock().patience.queueing.late_after;
+        self.counter.arrive(late_after)
     }
 
-    fn try_lease(self: &Arc<Self>) -> Option<Result<Lease, NoReplica>> {
-        let mut inner = self.inner.lock();
-        match inner.balancer.pick() {
-            Some((slot, link)) => Some(Ok(Lease { pool: self.clone(), slot, link })),
-            None => inner.gone.then_some(Err(NoReplica::Gone)),
+    /// `None` if it has to wait. One that was refused has already had its turn.
+    pub fn lease_at_once(self: &Arc<Self>, visit: &Visit) -> Result<Option<Lease>, Reason> {
+        if !visit.is_retry && !self.room.is_empty() {
+            return Ok(None);
+        }
+        Ok(match self.offer(visit)? {
+            Offer::Lease(lease) => Some(lease),
+            Offer::WaitUntil(_) => None,
+        })
+    }
+
+    /// Only the head of the queue watches the clock, since its deadline is the first.
+    pub async fn lease_in_turn(self: &Arc<Self>, visit: &Visit) -> Result<Lease, Reason> {
+        let _head = if visit.is_retry { None } else { Some(self.head.lock().await) };
+        if !visit.is_retry {
+            self.inner.lock().head_arrived = Some(visit.arrived);
+        }
+        loop {
+            let vacancy = self.vacancy.notified();
+            match self.offer(visit)? {
+                Offer::Lease(lease) => return Ok(lease),
+                Offer::WaitUntil(end) => drop(tokio::time::timeout_at(end.into(), vacancy).await),
+            }
         }
     }
+
+    fn offer(self: &Arc<Self>, visit: &Visit) -> Result<Offer, Reason> {
+        let mut inner = self.inner.lock();
+        if let Some((slot, link)) = inner.balancer.pick() {
+            return Ok(Offer::Lease(Lease { pool: self.clone(), slot, link }));
+        }
+        let now = Instant::now();
+        if inner.patience.ask(now) {
+            self.counter.report_at_once();
+        }
+        inner.patience.deadline(visit.arrived, now).map(Offer::WaitUntil)
+    }
+
+    pub fn retry_after(&self, visit: &Visit) -> Option<Duration> {
+        let (inner, now) = (self.inner.lock(), Instant::now());
+        let head = inner.head_arrived.filter(|_| !self.room.is_empty());
+        let oldest = head.map_or(visit.arrived, |head| head.min(visit.arrived));
+        inner.patience.retry_after(now - oldest, now)
+    }
+}
+
+enum Offer {
+    Lease(Lease),
+    WaitUntil(Instant),
 }

@@ -1,15 +1,23 @@
 //! A request body that streams, yet can be sent again for as long as it may be refused.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use berth_proxy::body::BoxError;
-use berth_proxy::hop::MOST_SENT_BEFORE_ADMISSION;
-use bytes::{Bytes, BytesMut};
+use berth_proxy::hop::{HTTP1_BUFFER, MOST_SENT_BEFORE_ADMISSION, STREAM_WINDOW};
+use bytes::Bytes;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming};
 use parking_lot::Mutex;
+
+/// An HTTP/1.1 client is seen to leave only once all that it sent has been read.
+const READ_AHEAD: usize = 256 << 10;
+/// What a connection takes in of a body that nobody reads. HTTP/1.1's buffers are smaller.
+const MOST_UNREAD: usize = STREAM_WINDOW as usize;
+const DISCARD_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Replay(Option<Arc<Mutex<Recording>>>);
 
@@ -25,7 +33,7 @@ struct Recording {
 #[derive(Default)]
 struct Kept {
     /// Copied, since many tiny chunks would each pin a whole read buffer.
-    data: BytesMut,
+    data: Vec<u8>,
     trailers: Option<HeaderMap>,
 }
 
@@ -54,6 +62,51 @@ impl Replay {
             trailers: trailers.clone(),
             live: (!recording.ended).then(|| (shared.clone(), recording.attempt)),
         })
+    }
+
+    /// For a request that waits. Reads to the end of the body, or to [`READ_AHEAD`].
+    pub async fn read_ahead(&self) {
+        let Some(shared) = &self.0 else { return };
+        shared.lock().attempt += 1;
+        poll_fn(|context| {
+            let recording = &mut *shared.lock();
+            while !recording.ended
+                && recording.kept.as_ref().is_some_and(|kept| kept.data.len() < READ_AHEAD)
+            {
+                ready!(recording.poll_frame(context));
+            }
+            recording.kept.iter_mut().for_each(|kept| kept.data.shrink_to_fit());
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    /// The memory that it can come to hold while it waits, however long it is.
+    pub fn most_held(&self) -> usize {
+        let Some(shared) = &self.0 else { return 0 };
+        let Recording { source, ended, kept, .. } = &*shared.lock();
+        let read = kept.as_ref().map_or(0, |kept| kept.data.len());
+        let left = if *ended { Some(0) } else { source.size_hint().upper() };
+        let most = READ_AHEAD.saturating_sub(read) + HTTP1_BUFFER + MOST_UNREAD;
+        let held = read + left.map_or(most, |left| left.min(most as u64) as usize);
+        // A connection's read buffer grows with the body, and stays that large.
+        held + held.min(HTTP1_BUFFER)
+    }
+
+    /// A client that is still sending would otherwise get a reset in place of its answer.
+    pub fn discard(self) {
+        let Some(shared) = self.0 else { return };
+        let mut recording = shared.lock();
+        (recording.kept, recording.attempt) = (None, recording.attempt + 1);
+        drop(recording);
+        let to_the_end = poll_fn(move |context| {
+            let mut recording = shared.lock();
+            while !recording.ended && !recording.client_failed {
+                ready!(recording.poll_frame(context));
+            }
+            Poll::Ready(())
+        });
+        tokio::spawn(tokio::time::timeout(DISCARD_LIMIT, to_the_end));
     }
 
     pub fn admitted(self) {
@@ -99,8 +152,7 @@ impl Body for Attempt {
         if recording.attempt != *attempt {
             return Poll::Ready(Some(Err("the request went to another replica".into())));
         }
-        let frame = ready!(Pin::new(&mut recording.source).poll_frame(context));
-        recording.note(frame.as_ref());
+        let frame = ready!(recording.poll_frame(context));
         let ended = recording.ended;
         drop(recording);
         if ended {
@@ -115,6 +167,15 @@ impl Body for Attempt {
 }
 
 impl Recording {
+    fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.source).poll_frame(context));
+        self.note(frame.as_ref());
+        Poll::Ready(frame)
+    }
+
     fn note(&mut self, frame: Option<&hyper::Result<Frame<Bytes>>>) {
         match (frame, &mut self.kept) {
             (None, _) => self.ended = true,

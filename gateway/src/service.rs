@@ -27,11 +27,15 @@ use crate::forward::forward;
 use crate::link::Connector;
 use crate::path::{self, Called};
 use crate::pool::Pool;
+use crate::room::{GatewayBytes, Room};
+use crate::traffic::Counters;
 
 pub struct Gateway {
     serving: ArcSwap<Serving>,
     table: watch::Sender<RouteTable>,
     connector: Connector,
+    counters: Counters,
+    waiting_bytes: GatewayBytes,
     expelled: SetOnce<String>,
 }
 
@@ -62,6 +66,8 @@ impl Gateway {
             serving: ArcSwap::default(),
             table: watch::Sender::new(table.clone()),
             connector: Connector { tls: Arc::new(tls).into(), unreachable: Arc::default() },
+            counters: Counters::new(),
+            waiting_bytes: GatewayBytes::default(),
             expelled: SetOnce::new(),
         });
         gateway.serve(&table, table.endpoints.keys());
@@ -89,10 +95,8 @@ impl Gateway {
         seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = seconds.tick() => {
-                    let unreachable = self.connector.unreachable.lock().clone();
-                    uplink.report(GatewayReport { stamp: table.stamp, unreachable, traffic: None });
-                }
+                _ = seconds.tick() => uplink.report(self.report(table.stamp)),
+                () = self.counters.urgency() => uplink.report(self.report(table.stamp)),
                 received = uplink.receive() => {
                     if let Received::Expelled(why) = received {
                         let _ = self.expelled.set(why);
@@ -107,6 +111,15 @@ impl Gateway {
         }
     }
 
+    fn report(&self, stamp: Stamp) -> GatewayReport {
+        let unreachable = self.connector.unreachable.lock().clone();
+        GatewayReport { stamp, unreachable, traffic: Some(self.counters.report()) }
+    }
+
+    fn new_pool(&self, deployment: Key) -> Arc<Pool> {
+        Pool::new(self.counters.of(deployment), Room::within(self.waiting_bytes.clone()))
+    }
+
     fn serve<'a>(&self, table: &RouteTable, changed: impl IntoIterator<Item = &'a Key>) {
         let mut endpoints = self.serving.load().endpoints.clone();
         for key in changed {
@@ -114,8 +127,9 @@ impl Gateway {
             let splits = table.endpoints.get(key).map_or(&[][..], |route| &route.splits);
             let shares = splits.iter().map(|split| {
                 let kept = before.iter().find(|share| share.deployment == split.deployment);
-                let pool = kept.map_or_else(Pool::new, |share| share.pool.clone());
-                pool.retarget(&split.targets, split.failed, &self.connector);
+                let new = || self.new_pool(key.sibling(&split.deployment));
+                let pool = kept.map_or_else(new, |share| share.pool.clone());
+                pool.retarget(Some(split), &self.connector);
                 Share { deployment: split.deployment.clone(), percent: split.percent, pool }
             });
             if !splits.is_empty() {
@@ -123,7 +137,7 @@ impl Gateway {
             }
             for share in before.iter() {
                 if !splits.iter().any(|split| split.deployment == share.deployment) {
-                    share.pool.retarget(&[], true, &self.connector);
+                    share.pool.retarget(None, &self.connector);
                 }
             }
         }

@@ -18,9 +18,9 @@ pub const AWAIT_SLOT: HeaderName = HeaderName::from_static("berth-await-slot");
 pub const REFUSED: HeaderName = HeaderName::from_static("berth-refused");
 
 // With hyper's defaults, a few stalled readers use up a connection's window and block the rest.
-pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
-pub(crate) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
-pub(crate) const MAX_STREAMS: u32 = 10_000;
+pub const STREAM_WINDOW: u32 = 256 << 10;
+pub const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+pub const MAX_STREAMS: u32 = 10_000;
 pub const HTTP1_BUFFER: usize = 64 << 10;
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) const PING_LIMIT: Duration = Duration::from_secs(15);
