@@ -120,7 +120,7 @@ fn outcome_if_deployed(deployment: &DeploymentStatus) -> Option<Result<u32, Stri
     if deployment.state != DeploymentState::Deployed {
         return None;
     }
-    if deployment.ready >= deployment.min {
+    if deployment.ready >= deployment.required.unwrap_or(deployment.min) {
         return Some(Ok(deployment.ready));
     }
     let attempts: u64 = deployment.setbacks.iter().map(|it| u64::from(it.count)).sum();

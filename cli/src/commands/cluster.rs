@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_model::access::MemberRole;
 use berth_model::ids::Name;
 use berth_model::state::AuditRecord;
+use berth_model::units::{parse_duration, show_duration};
 use berth_scheduler::recovery;
 use berth_wire::codec::LARGE_FRAME;
 use berth_wire::disk::{self, DataDir};
@@ -32,6 +33,11 @@ pub enum Cluster {
         /// scheduler or gateway.
         role: MemberRole,
         name: Name,
+    },
+    /// Undeploy what has been at zero for this long. It stays listed, and requests no longer wake it.
+    UndeployAfter {
+        /// Such as 30d, or `off`, which is the default.
+        limit: String,
     },
     /// List the latest changes, and the token that made each.
     Audit,
@@ -71,6 +77,14 @@ impl Cluster {
             Self::Remove { role, name } => {
                 client()?.change(Method::DELETE, &format!("members/{role}/{name}")).await?;
                 format!("{name}: removed")
+            }
+            Self::UndeployAfter { limit } => {
+                let limit = (limit != "off").then(|| parse_duration(&limit)).transpose()?;
+                let seconds = limit.map(|limit| limit.as_secs());
+                client()?.send::<()>(Method::PUT, "undeploy-after", &seconds).await?;
+                let until =
+                    limit.map_or("for ever".into(), |it| format!("for {}", show_duration(it)));
+                format!("a deployment may stay at zero {until}")
             }
             Self::Audit => {
                 let records = client()?.get::<Vec<AuditRecord>>("audit").await?.into_iter();

@@ -7,6 +7,7 @@ mod follow;
 mod gpus;
 mod host;
 mod progress;
+mod quota;
 mod status;
 mod why;
 
@@ -86,6 +87,9 @@ pub enum Command {
     /// Choose which projects may run host processes.
     #[command(subcommand)]
     Project(access::Project),
+    /// Limit the CPUs and GPUs that a project's replicas hold.
+    #[command(subcommand)]
+    Quota(quota::Quota),
     /// Take hosts out of use.
     #[command(subcommand)]
     Host(host::Host),
@@ -142,6 +146,7 @@ impl Command {
             Self::Token(command) => command.run(&mut client()?).await?,
             Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Project(command) => command.run(&mut client()?).await?,
+            Self::Quota(command) => command.run(&mut client()?).await?,
             Self::Host(command) => command.run(&mut client()?).await?,
             Self::Cluster(command) => command.run(client).await?,
             Self::Env => env().await?,

@@ -44,11 +44,15 @@ pub fn setback(SetbackStatus { host, count, cause, .. }: &SetbackStatus) -> Stri
 }
 
 pub fn render(Watched { deployment, .. }: &Watched) -> String {
-    let width = deployment.name.as_str().len().max(8);
+    let width = deployment.name.as_str().len().max("prediction".len());
     let mut lines = Vec::new();
     let mut line = |label: &str, text: &str| lines.push(format!("{label:width$}  {text}"));
     line(deployment.name.as_str(), &tally(deployment));
-    line("demand", &deployment.reason);
+    traffic(deployment).iter().for_each(|traffic| line("traffic", traffic));
+    deployment.steps.iter().for_each(|step| line(&word(step.factor), &step.text));
+    if deployment.steps.is_empty() {
+        line("demand", &deployment.reason);
+    }
     deployment.pending_reason.iter().for_each(|reason| line("pending", reason));
     failure(deployment).iter().for_each(|failure| line("failure", failure));
     deployment.warnings.iter().for_each(|warning| line("warning", warning));
@@ -70,6 +74,16 @@ pub fn render(Watched { deployment, .. }: &Watched) -> String {
         details.chain([&replica.reason]).for_each(|detail| line("", &format!("  {detail}")));
     }
     lines.join("\n")
+}
+
+/// Such as `12.5 requests a second, 48 running, 3 waiting; a start takes 1m12s`.
+fn traffic(deployment: &DeploymentStatus) -> Option<String> {
+    let DeploymentStatus { requests_per_second, running, waiting, startup_seconds, .. } =
+        *deployment;
+    let (rate, running, waiting) = (requests_per_second?, running?, waiting?);
+    let mut text = format!("{rate:.1} requests a second, {running:.1} running, {waiting} waiting");
+    text.extend(startup_seconds.map(|took| format!("; a start takes {}", span(took))));
+    Some(text)
 }
 
 fn describe(replica: &ReplicaStatus) -> String {
@@ -94,11 +108,12 @@ fn phases(took: StartupStatus) -> String {
     let before = [("pull", took.pull_seconds), ("fetch", took.fetch_seconds)];
     let phases =
         before.into_iter().filter(|(_, span)| *span >= 0.05).chain([("load", took.load_seconds)]);
-    let shown = phases.map(|(phase, span)| match span < 60.0 {
-        true => format!("{phase} {span:.1}s"),
-        false => format!("{phase} {}", seconds(span as u64)),
-    });
+    let shown = phases.map(|(phase, took)| format!("{phase} {}", span(took)));
     format!("start-up: {}", shown.collect::<Vec<_>>().join(", "))
+}
+
+fn span(took: f64) -> String {
+    if took < 60.0 { format!("{took:.1}s") } else { seconds(took as u64) }
 }
 
 fn seconds(count: u64) -> String {

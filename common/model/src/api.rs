@@ -24,6 +24,8 @@ pub struct Status {
     pub epoch: u64,
     pub version: u32,
     pub automation: Automation,
+    /// How long a deployment may stay at zero, unless for ever.
+    pub undeploy_after_seconds: Option<u64>,
     pub warnings: Vec<String>,
     pub schedulers: Vec<SchedulerStatus>,
     pub gateways: Vec<GatewayStatus>,
@@ -175,8 +177,11 @@ pub struct DeploymentStatus {
     pub project: Name,
     pub state: DeploymentState,
     pub generation: u64,
+    /// As the schedules have them now.
     pub min: u32,
     pub max: u32,
+    /// With this many ready, it counts as deployed.
+    pub required: Option<u32>,
     pub desired: u32,
     pub ready: u32,
     /// Wanted, but on no host yet.
@@ -227,6 +232,7 @@ pub enum Factor {
     Zero,
     Schedule,
     Bounds,
+    Quota,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -360,6 +366,21 @@ pub struct TokenInfo {
 pub struct SecretInfo {
     pub name: Name,
     pub set: Timestamp,
+}
+
+/// As a limit, what it leaves out has none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Allotment {
+    pub cpus: Option<f64>,
+    pub gpus: BTreeMap<GpuType, f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QuotaStatus {
+    pub project: Name,
+    pub limit: Allotment,
+    pub used: Allotment,
 }
 
 /// The body of every error that berth itself answers.

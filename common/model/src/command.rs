@@ -13,7 +13,7 @@ use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
 use crate::report::Failure;
 use crate::spec::{Spec, Violation};
-use crate::state::{HostMode, JoinToken, Member, Minute, Token};
+use crate::state::{HostMode, JoinToken, Member, Minute, Quota, Token};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
@@ -54,6 +54,7 @@ pub enum Command {
     Remember(Vec<Remembered>),
     /// How long a deployment may stay at zero before it is undeployed. `None` is for ever.
     SetUndeployAfter(Option<Duration>),
+    SetQuota(Name, Quota),
 }
 
 /// The newest cluster version that this release understands.
@@ -68,7 +69,7 @@ impl Command {
             Self::Apply { specs, .. } => {
                 specs.iter().map(|spec| spec.settings.scaling.since_version()).fold(1, u32::max)
             }
-            Self::Remember(_) | Self::SetUndeployAfter(_) => 2,
+            Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
             // `Change::Undeploy` can only follow `SetUndeployAfter`.
             Self::Delete(_)
             | Self::CreateJoinToken(..)

@@ -55,15 +55,15 @@ pub fn outcome<'a>(
     Some(Change::Fail(Failure { message, log }))
 }
 
-struct Counts {
+pub struct Counts {
     /// With this many ready, a deploy has succeeded.
-    required: usize,
+    pub required: usize,
     min: usize,
 }
 
 impl Counts {
     /// Even with a min of 0, only a replica that starts shows that a deploy works.
-    fn of<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Self {
+    pub fn of<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Self {
         let subject = view.subject(key, deployment);
         let min = scaling::bounds(&subject).min.max(1).min(deployment.desired);
         let required = subject.scaling.required.map_or(min, |required| required.min(min));

@@ -57,7 +57,12 @@ pub fn movable<'a>(
         ];
         let others: Vec<_> = siblings.iter().copied().filter(|it| it.id != replica.id).collect();
         leaving.into_iter().all(|change| state.apply_change(key, change, &mut entry).is_ok())
-            && placement::place(View { state: &state, ..view }, &state.deployments[key], &others)
-                .is_ok()
+            && placement::place(
+                View { state: &state, ..view },
+                key,
+                &state.deployments[key],
+                &others,
+            )
+            .is_ok()
     })
 }

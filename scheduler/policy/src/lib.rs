@@ -12,6 +12,7 @@ mod observations;
 mod offer;
 mod placement;
 mod plan;
+mod quota;
 mod ranking;
 mod readings;
 mod risk;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::hardware::Booking;
-use berth_model::ids::NodeId;
+use berth_model::ids::{Key, NodeId};
 use berth_model::limits::MAX_REPLICAS_PER_HOST;
 use berth_model::spec::{GpuAmount, GpuRequest, Resources, Spread, Template};
-use berth_model::state::{Deployment, Host, HostMode, Replica};
+use berth_model::state::{Deployment, Holding, Host, HostMode, Quota, Replica};
 use berth_model::units::count_of;
 
 use crate::fit::{self, Fit, Misfit, Refusal, Site};
@@ -23,6 +23,8 @@ pub struct NoRoom {
     pub reason: String,
     /// A host was passed over for a setback.
     pub backing_off: bool,
+    /// The limit that kept it off a host with room.
+    pub quota: Option<String>,
 }
 
 /// The hard constraints on a deployment's next replica.
@@ -33,6 +35,7 @@ struct Constraints<'a> {
     siblings: &'a Census<'a>,
     /// The most siblings that its zone may have already.
     zone_limit: Option<usize>,
+    quota: Option<(&'a Quota, Holding)>,
 }
 
 impl<'a> Constraints<'a> {
@@ -60,6 +63,11 @@ impl<'a> Constraints<'a> {
         {
             return Err(Misfit::Uneven.into());
         }
+        if let Some((quota, held)) = &self.quota
+            && let Some(limit) = quota.passed_by(held, &fit.booking, &host.inventory)
+        {
+            return Err(Refusal::quoting(Misfit::Quota, limit));
+        }
         Ok((site, fit))
     }
 }
@@ -71,19 +79,22 @@ pub fn wants_share(template: &Template) -> bool {
 /// Finds the best host for one more replica beside `siblings`, or says why there is none.
 pub fn place(
     view: View,
+    key: &Key,
     deployment: &Deployment,
     siblings: &[&Replica],
 ) -> Result<Placement, NoRoom> {
     if view.awaits_hosts() {
         let reason = "the scheduler has just started, and is waiting for hosts to report".into();
-        return Err(NoRoom { reason, backing_off: false });
+        return Err(NoRoom { reason, backing_off: false, quota: None });
     }
     let template = view.state.template(deployment.version.template);
     let spread = deployment.version.settings.spread;
     let siblings =
         &if spread == Spread::None { Census::default() } else { Census::of(view, siblings) };
     let zone_limit = (spread == Spread::Strict).then(|| emptiest_zone(view, template, siblings));
-    let constraints = Constraints { view, deployment, template, siblings, zone_limit };
+    let quota =
+        view.state.quotas.get(&key.project).map(|it| (it, view.state.holding(&key.project)));
+    let constraints = Constraints { view, deployment, template, siblings, zone_limit, quota };
     let mut refusals = Refusals::default();
     for (tier, hosts) in ranking::tiers(view, deployment, siblings) {
         let candidates = hosts.into_iter().filter_map(|(id, host)| {
@@ -95,8 +106,14 @@ pub fn place(
             return Ok(Placement { host, booking, reason: rank.reason(tier, template, spread) });
         }
     }
+    let limit = refusals.0.remove(&Misfit::Quota).and_then(|(_, limit)| limit);
+    let quota = limit.map(|limit| format!("project {} has a quota of {limit}", key.project));
     Err(NoRoom {
-        reason: refusals.explain(view, &template.resources),
+        reason: match &quota {
+            Some(quota) => format!("{quota}, which one more replica would pass"),
+            None => refusals.explain(view, &template.resources),
+        },
+        quota,
         backing_off: refusals.0.contains_key(&Misfit::BackingOff),
     })
 }
@@ -120,8 +137,11 @@ struct Refusals(BTreeMap<Misfit, (usize, Option<String>)>);
 
 impl Refusals {
     fn add(&mut self, host: &Host, Refusal { misfit, detail }: Refusal) {
-        let quote = || (0, detail.map(|detail| format!("{}: {detail}", host.name)));
-        self.0.entry(misfit).or_insert_with(quote).0 += 1;
+        let detail = match misfit {
+            Misfit::Quota => detail,
+            _ => detail.map(|detail| format!("{}: {detail}", host.name)),
+        };
+        self.0.entry(misfit).or_insert((0, detail)).0 += 1;
     }
 
     fn explain(&self, view: View, wanted: &Resources) -> String {

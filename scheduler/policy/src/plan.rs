@@ -6,10 +6,11 @@ use berth_model::api;
 use berth_model::command::{Change, Decision};
 use berth_model::ids::Key;
 use berth_model::report::Condition;
+use berth_model::spec::Scaling;
 use berth_model::state::{Applying, Deployment, Phase, Replica, Stage, State, Touched};
 
 use crate::rollout::{self, Step};
-use crate::{View, deploy, risk};
+use crate::{Verdict, View, deploy, risk};
 
 /// Keeps an entry small and the leader responsive. Applying a plan brings about the next one.
 const CHANGES_PER_PLAN: usize = 256;
@@ -47,7 +48,7 @@ pub fn plan(view: View, due: &mut BTreeSet<Key>) -> Plan {
         && let Some(key) = due.pop_first()
     {
         let Some(deployment) = view.state.deployments.get(&key) else { continue };
-        if draft.decide(view, &key, deployment).is_some() {
+        if draft.decide(view, &key, deployment) {
             plan.pending.insert(key.clone());
         }
         let changes = std::mem::take(&mut draft.changes);
@@ -68,32 +69,33 @@ struct Draft {
 }
 
 impl Draft {
-    fn decide(&mut self, view: View, key: &Key, deployment: &Deployment) -> Option<Pending> {
+    /// Returns whether it waits for room, on a host or in its quota.
+    fn decide(&mut self, view: View, key: &Key, deployment: &Deployment) -> bool {
         for replica in view.state.replicas_of(deployment) {
             if let Some(change) = reported_progress(view, replica) {
                 self.push(key, change);
             }
         }
         if !deployment.phase.wants_replicas() || view.state.is_paused() {
-            return None;
+            return false;
         }
         let verdict = view.verdict(key, deployment);
         if verdict.count != deployment.desired {
             self.push(key, Change::Scale { desired: verdict.count, reason: verdict.reason() });
         } else if let Some(change) = deploy::undeploy(view, deployment) {
             self.push(key, change);
-            return None;
+            return false;
         }
         let pending = loop {
             if self.budget == 0 {
-                return None;
+                return false;
             }
             let view = View { state: &self.state, ..view };
             let deployment = &self.state.deployments[key];
             let step = rollout::next_step(view, key, deployment);
             if let Some(failure) = deploy::out_of_hosts(view, key, deployment, &step) {
                 self.push(key, Change::Fail(failure));
-                return None;
+                return false;
             }
             match step {
                 Step::Change(change) => self.push(key, change),
@@ -107,7 +109,7 @@ impl Draft {
         {
             self.push(key, outcome);
         }
-        pending
+        pending.is_some() || verdict.quota_step().is_some()
     }
 
     fn push(&mut self, key: &Key, change: Change) {
@@ -135,8 +137,13 @@ fn reported_progress(view: View, replica: &Replica) -> Option<Change> {
 }
 
 /// The reasons behind a deployment as it stands.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Explanation {
+    /// In force now.
+    pub min: u32,
+    pub max: u32,
+    /// With this many ready, it counts as deployed.
+    pub required: u32,
     pub count: String,
     /// The same, step by step.
     pub steps: Vec<api::Step>,
@@ -150,7 +157,8 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
             Phase::Undeployed(reason) => reason.clone(),
             _ => deployment.resizes.back().map(|last| last.reason.clone()).unwrap_or_default(),
         };
-        return Explanation { count, steps: Vec::new(), pending: None, warnings: Vec::new() };
+        let Scaling { min, max, .. } = deployment.version.settings.scaling;
+        return Explanation { count, min, max, ..Explanation::default() };
     }
     let missing = deployment.desired.saturating_sub(view.live(deployment).count() as u32);
     let pending = match rollout::next_step(view, key, deployment) {
@@ -165,7 +173,11 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
         }
         _ => None,
     };
-    let (verdict, warnings) =
-        (view.verdict(key, deployment), risk::warnings(view, key, deployment));
-    Explanation { count: verdict.reason(), steps: verdict.steps, pending, warnings }
+    let verdict = view.verdict(key, deployment);
+    let mut warnings = risk::warnings(view, key, deployment);
+    let capped = verdict.quota_step().filter(|_| pending.is_none());
+    warnings.extend(capped.map(|step| format!("it cannot grow: {}", step.text)));
+    let (count, Verdict { min, max, steps, .. }) = (verdict.reason(), verdict);
+    let required = deploy::Counts::of(view, key, deployment).required as u32;
+    Explanation { min, max, required, count, steps, pending, warnings }
 }

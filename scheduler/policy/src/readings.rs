@@ -9,7 +9,7 @@ use berth_model::state::{Deployment, Phase, Stage};
 use berth_model::units::{Amount, show_duration};
 
 use crate::scaling::{Sample, Scaler, Subject, Total, Verdict};
-use crate::{Measured, View};
+use crate::{Measured, View, quota};
 
 impl<'a> View<'a> {
     pub(crate) fn subject(self, key: &Key, deployment: &'a Deployment) -> Subject<'a> {
@@ -70,7 +70,11 @@ impl<'a> View<'a> {
 
     pub(crate) fn verdict(self, key: &Key, deployment: &'a Deployment) -> Verdict {
         let subject = self.subject(key, deployment);
-        self.seen.scaler(key).unwrap_or(&Scaler::default()).decide(&subject)
+        let mut verdict = self.seen.scaler(key).unwrap_or(&Scaler::default()).decide(&subject);
+        if let Some((ceiling, limit)) = quota::ceiling(self, key, verdict.count) {
+            verdict.stop_at_quota(ceiling, &limit);
+        }
+        verdict
     }
 
     fn running_at_replicas(self, deployment: &'a Deployment) -> Amount {

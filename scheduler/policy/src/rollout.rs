@@ -109,8 +109,8 @@ impl<'a> Roll<'a> {
 
     fn grow(&self, key: &Key) -> Step {
         // Spread among current replicas only, since they are the ones that will remain.
-        let NoRoom { reason, backing_off } =
-            match placement::place(self.view, self.deployment, &self.current) {
+        let NoRoom { reason, backing_off, .. } =
+            match placement::place(self.view, key, self.deployment, &self.current) {
                 Ok(Placement { host, booking, reason }) => {
                     let replica = self.view.state.next_replica_id(key);
                     return Step::Change(Change::Place { replica, host, booking, reason });

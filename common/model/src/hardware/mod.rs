@@ -71,6 +71,12 @@ impl Gpu {
         Self { uuid, kind, memory, mig: None, slicing, fault: None, quarantined: false, links }
     }
 
+    /// Of the whole card, or 0 if that is not known.
+    pub fn compute_slices(&self) -> u32 {
+        let managed = self.geometry().map(|geometry| geometry.compute_slices);
+        managed.or(self.mig.as_ref().map(|mig| mig.compute_slices)).unwrap_or(0)
+    }
+
     pub fn partitions(&self) -> &[Partition] {
         self.mig.as_ref().map_or(&[], |mig| &mig.partitions)
     }

@@ -91,6 +91,10 @@ impl State {
         reason: String,
         entry: &mut Applying,
     ) -> Result<(), Rejection> {
+        if let Some(quota) = self.quotas.get(&key.project) {
+            let (held, host) = (self.holding(&key.project), &self.hosts[&host_id].inventory);
+            quota.passed_by(&held, &booking, host).map_or(Ok(()), |_| Err(Rejection::Outdated))?;
+        }
         let host = Arc::make_mut(&mut self.hosts[&host_id]);
         booking.check_fit(&host.inventory, &host.booked)?;
         host.booked.add(&booking);

@@ -9,6 +9,7 @@ mod members;
 mod operations;
 mod past;
 mod publish;
+mod quota;
 mod setbacks;
 mod specs;
 
@@ -20,6 +21,7 @@ use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
 pub use self::past::{Level, Minute, Past};
+pub use self::quota::{Holding, Quota};
 pub use self::setbacks::{Setback, Setbacks};
 use crate::access::{Grant, MemberRole, Secret, TokenHash};
 use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
@@ -59,6 +61,9 @@ pub struct State {
     /// How long a deployment may stay at zero.
     #[serde(with = "crate::format::since_2")]
     pub undeploy_after: Option<Duration>,
+    /// By project.
+    #[serde(with = "crate::format::since_2")]
+    pub quotas: OrdMap<Name, Quota>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -335,6 +340,7 @@ impl State {
             }
             Command::Remember(all) => all.into_iter().for_each(|each| self.remember(each)),
             Command::SetUndeployAfter(limit) => self.undeploy_after = limit,
+            Command::SetQuota(project, quota) => self.set_quota(project, quota, entry),
             Command::Decide(decisions) => {
                 for decision in decisions {
                     self.apply_decision(decision, entry);

@@ -22,6 +22,7 @@ pub enum Misfit {
     Memory,
     TooManyReplicas,
     Uneven,
+    Quota,
 }
 
 /// What keeps a card of the right sort from a replica.
@@ -83,6 +84,7 @@ impl fmt::Display for Misfit {
             Self::Memory => "with too little free memory",
             Self::TooManyReplicas => "with no port left, or as many replicas as a host can have",
             Self::Uneven => "in a zone that `spread: strict` would make uneven",
+            Self::Quota => "with room",
         })
     }
 }

@@ -128,7 +128,7 @@ fn fraction_of_host(amount: &GpuAmount, card: &DeviceId, host: &Inventory) -> (u
         GpuAmount::Share(share) => (share.0, Share::WHOLE.0),
         GpuAmount::Mig(profile) => {
             let slices = profile.compute_slices();
-            (slices, host.gpu(card).map_or(0, slice::compute_slices).max(slices))
+            (slices, host.gpu(card).map_or(0, Gpu::compute_slices).max(slices))
         }
     };
     (part.into(), u64::from(of_card) * host.gpus.len() as u64)

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use berth_model::hardware::{Geometry, Gpu, MigProfile, Part, Share, Slice};
+use berth_model::hardware::{Geometry, MigProfile, Part, Share, Slice};
 
 use super::{Card, Choice, Quality, whole};
 
@@ -27,12 +27,6 @@ pub(super) fn choose(cards: &[Card], profile: &MigProfile) -> Option<Choice> {
         idle.into_iter().find_map(|card| best_position(card, profile))
     };
     free_partition(cards, profile).or_else(|| Some(on_used_card().or_else(on_idle_card)?.1))
-}
-
-/// Of the whole card, or 0 if that is not known.
-pub(super) fn compute_slices(gpu: &Gpu) -> u32 {
-    let managed = gpu.geometry().map(|geometry| geometry.compute_slices);
-    managed.or(gpu.mig.as_ref().map(|mig| mig.compute_slices)).unwrap_or(0)
 }
 
 fn free_partition(cards: &[Card], profile: &MigProfile) -> Option<Choice> {

@@ -1,4 +1,4 @@
-//! The one place where policy, prediction, zero, schedules and bounds become a count.
+//! The one place where policy, prediction, zero, schedules, bounds and quota become a count.
 
 use berth_model::api::{Factor, Step};
 use berth_model::spec::Policy;
@@ -9,6 +9,9 @@ use super::{Bounds, Scaler, Subject, Wish, bounds, utilization};
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
     pub count: u32,
+    /// In force now.
+    pub min: u32,
+    pub max: u32,
     /// Each works on the count of the one before it.
     pub steps: Vec<Step>,
 }
@@ -16,6 +19,16 @@ pub struct Verdict {
 impl Verdict {
     pub fn reason(&self) -> String {
         self.steps.iter().map(|step| &*step.text).collect::<Vec<_>>().join("; ")
+    }
+
+    /// Growth stops at `ceiling`. Replicas that min or a wake calls for stay wanted, and pending.
+    pub(crate) fn stop_at_quota(&mut self, ceiling: u32, limit: &str) {
+        let count = ceiling.max(self.min).max(1).min(self.count);
+        self.step(Factor::Quota, count, format!("{limit}, which leaves room for {ceiling}"));
+    }
+
+    pub(crate) fn quota_step(&self) -> Option<&Step> {
+        self.steps.last().filter(|step| step.factor == Factor::Quota)
     }
 
     fn step(&mut self, factor: Factor, count: u32, text: String) {
@@ -27,7 +40,7 @@ impl Verdict {
 impl Scaler {
     pub fn decide(&self, subject: &Subject) -> Verdict {
         let Bounds { min, max, keep, notes } = bounds(subject);
-        let mut verdict = Verdict { count: subject.desired, steps: Vec::new() };
+        let mut verdict = Verdict { count: subject.desired, min, max, steps: Vec::new() };
         if min < max {
             self.follow_load(subject, min, &mut verdict);
         }

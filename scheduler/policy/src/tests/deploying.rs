@@ -126,3 +126,30 @@ fn the_defaults_outlast_a_server_that_downloads_for_over_an_hour() {
         (&Phase::Deployed, &first.id)
     );
 }
+
+#[test]
+fn a_deploy_succeeds_at_its_required_count_and_carries_on_to_min() {
+    let mut fleet = Fleet::of(&[("a", 2), ("b", 1)]);
+    fleet.life_on.insert(NodeId(1), crashing(5));
+    fleet.apply("m", "resources: {gpu: 1}; scaling: {min: 4, required: 2}; deployTimeout: 1m");
+    fleet.run(120);
+    assert_eq!((&fleet.deployment("m").phase, fleet.desired("m")), (&Phase::Deployed, 4));
+    fleet.assert_explains("deployed with 2 of min 4 replicas ready; replica m-");
+    fleet.assert_explains(": it exited");
+    assert_eq!(fleet.explain("m").pending.unwrap().count, 1);
+
+    fleet.life_on.clear();
+    fleet.settle();
+    fleet.assert_explains("deployed with 3 of min 4");
+}
+
+#[test]
+fn a_deploy_fails_only_once_its_required_count_is_out_of_reach() {
+    for (crashing_hosts, has_failed) in [(1, false), (2, true)] {
+        let mut fleet = Fleet::of(&[("a", 0), ("b", 0), ("c", 0)]);
+        fleet.newcomers = Life::default();
+        fleet.life_on.extend((0..crashing_hosts).map(|host| (NodeId(host), crashing(3))));
+        fleet.apply("m", "scaling: {min: 3, required: 2}");
+        assert_eq!(matches!(fleet.deployment("m").phase, Phase::Failed(_)), has_failed);
+    }
+}

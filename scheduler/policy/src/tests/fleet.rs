@@ -5,22 +5,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::access::MemberRole;
-use berth_model::command::{Command, Rejection};
+use berth_model::command::{CLUSTER_VERSION, Command, Rejection};
 use berth_model::hardware::{DeviceId, Geometry, Gpu, Inventory, Mig, Partition, Shape, Slicing};
 use berth_model::ids::{Key, Name, NodeId, ReplicaId};
 use berth_model::report::{Condition, HostReport, HostUse, Life, ReplicaReport, ReplicaUse};
 use berth_model::spec::Spec;
 use berth_model::state::{Applying, Deployment, Member, Replica, State, Touched};
-use berth_model::units::{Cpu, Load, Memory, Timestamp};
+use berth_model::units::{Amount, Cpu, Load, Memory, Timestamp};
 use proptest::test_runner::{Config as ProptestConfig, RngSeed};
 
+use super::requests::Gateway;
 use crate::{Explanation, LossWatch, Observations, View};
+
+pub type Scraped = BTreeMap<Name, Result<Amount, String>>;
 
 pub struct Fleet {
     pub state: State,
-    seen: Observations,
+    pub seen: Observations,
     losses: LossWatch,
-    now: Timestamp,
+    pub now: Timestamp,
     pub silent: BTreeSet<NodeId>,
     /// What ready replicas report, unless `usage_of` names them.
     pub usage: ReplicaUse,
@@ -32,6 +35,10 @@ pub struct Fleet {
     /// What every replica on a host reports instead.
     pub life_on: BTreeMap<NodeId, Life>,
     pub host_use: BTreeMap<NodeId, HostUse>,
+    /// What ready replicas scrape, unless `metrics_of` names them.
+    pub metrics: Scraped,
+    pub metrics_of: BTreeMap<ReplicaId, Scraped>,
+    pub gateways: [Gateway; 2],
 }
 
 pub fn ready() -> Life {
@@ -98,7 +105,7 @@ impl Fleet {
     pub fn of(hosts: &[(&str, usize)]) -> Self {
         let now = Timestamp(1_000_000);
         let mut fleet = Self {
-            state: State::default(),
+            state: State { version: CLUSTER_VERSION, ..State::default() },
             seen: Observations::new(now),
             losses: LossWatch::new(now),
             now,
@@ -109,6 +116,9 @@ impl Fleet {
             veterans: ready(),
             life_on: BTreeMap::new(),
             host_use: BTreeMap::new(),
+            metrics: BTreeMap::new(),
+            metrics_of: BTreeMap::new(),
+            gateways: Default::default(),
         };
         for (id, (zone, gpus)) in (0..).zip(hosts) {
             let name = format!("h{id}").parse().unwrap();
@@ -211,13 +221,16 @@ impl Fleet {
         for _ in 0..seconds {
             self.now = self.now + Duration::from_secs(1);
             self.report();
+            self.gateways.iter_mut().for_each(Gateway::pass_a_second);
+            let is_woken = self.hear_gateways();
             let marks =
                 self.losses.review(View { state: &self.state, seen: &self.seen, now: self.now });
             let marked = !marks.is_empty();
             self.commit(Command::MarkLost(marks));
-            if !self.seen.sample(&self.state, self.now).is_empty() || marked {
+            if !self.seen.sample(&self.state, self.now).is_empty() || marked || is_woken {
                 while self.step() {}
             }
+            self.commit(Command::Remember(crate::unremembered(self.view())));
         }
     }
 
@@ -240,7 +253,8 @@ impl Fleet {
                 let life =
                     self.life_on.get(&self.state.replicas[&id].host).unwrap_or(usual).clone();
                 let usage = self.usage_of.get(&id).copied().unwrap_or(self.usage);
-                (id, ReplicaReport { life, usage, metrics: BTreeMap::new() })
+                let metrics = self.metrics_of.get(&id).unwrap_or(&self.metrics).clone();
+                (id, ReplicaReport { life, usage, metrics })
             });
             let report = HostReport {
                 inventory: host.inventory.clone(),

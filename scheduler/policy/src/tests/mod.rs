@@ -1,14 +1,22 @@
 //! The rules, each tried on a fleet whose agents do at once as they are told.
 
+mod adaptive;
+mod concurrency;
 mod containers;
 mod deploying;
 mod faults;
 mod fleet;
+mod hints;
 mod hosts;
 mod offers;
 mod placing;
+mod prediction;
+mod quotas;
+mod requests;
 mod scaling;
+mod schedules;
 mod setbacks;
 mod sharing;
 mod slicing;
 mod topology;
+mod zero;

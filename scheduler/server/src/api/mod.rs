@@ -4,6 +4,7 @@ mod access;
 mod caller;
 mod cluster;
 mod deployments;
+mod limits;
 mod logs;
 mod overview;
 
@@ -53,6 +54,9 @@ pub fn router(node: Arc<Node>, dev: bool) -> Router {
         .route("/gpus/{uuid}/quarantine", delete(cluster::clear_quarantine))
         .route("/members/{role}/{name}", delete(cluster::remove_member))
         .route("/pause", put(cluster::set_paused).delete(cluster::set_paused))
+        .route("/quotas", get(limits::quotas))
+        .route("/quotas/{project}", put(limits::set_quota))
+        .route("/undeploy-after", put(limits::set_undeploy_after))
         .route("/audit", get(cluster::audit))
         .route("/export", get(cluster::export));
     Router::new()

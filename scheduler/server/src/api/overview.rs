@@ -41,6 +41,7 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
         epoch: state.stamp.epoch,
         version: state.version,
         automation: state.automation,
+        undeploy_after_seconds: state.undeploy_after.map(|limit| limit.as_secs()),
         warnings,
         schedulers,
         gateways,

@@ -48,7 +48,6 @@ pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> 
             seconds_ago: view.now.since(it.at).as_secs(),
             retry_seconds: berth_policy::retry_at(it).since(view.now).as_secs_f64().ceil() as u64,
         });
-    let scaling = &deployment.version.settings.scaling;
     let sample = view.sample(key, deployment);
     let (flow, rounded) =
         (Some(sample.flow).filter(|it| it.complete), |it| Amount::of(it).as_f64());
@@ -57,8 +56,9 @@ pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> 
         project: key.project.clone(),
         state,
         generation: deployment.generation,
-        min: scaling.min,
-        max: scaling.max,
+        min: explanation.min,
+        max: explanation.max,
+        required: Some(explanation.required),
         desired: deployment.desired,
         ready: uses.len() as u32,
         pending: explanation.pending.as_ref().map_or(0, |pending| pending.count),
