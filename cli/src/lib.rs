@@ -7,6 +7,7 @@ mod doctor;
 mod manual;
 mod services;
 mod settings;
+mod simulate;
 mod terminal;
 
 use std::path::PathBuf;
@@ -29,6 +30,9 @@ enum Command {
     Service(services::Service),
     #[command(flatten)]
     Client(commands::Command),
+    /// Try the policies on recorded inputs, without a cluster.
+    #[command(subcommand)]
+    Simulate(simulate::Command),
     /// Check this host and its reach to the cluster, and print the fix for each failure.
     Doctor(doctor::Flags),
     /// Started by an agent, beside each replica.
@@ -58,6 +62,7 @@ fn run() -> Result<()> {
     match settings::parse::<Berth, services::Service>()?.command {
         Command::Supervise { dir } => return berth_supervisor::run(&dir),
         Command::Manual { dir } => return manual::write(Berth::command(), &dir),
+        Command::Simulate(command) => return command.run(),
         Command::Service(service) => {
             let is_light = matches!(service, services::Service::Agent(_));
             runtime = if is_light { single_thread() } else { tokio::runtime::Runtime::new() }?;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState};
 use berth_model::command::{Applied, ApplyEffect};
 use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, MAX_SPEC_FILE_BYTES, SETBACKS_PER_DEPLOY};
+use berth_model::spec::Spec;
 use berth_model::units::count_of;
 use http::Method;
 
@@ -27,6 +28,11 @@ pub struct SpecFile {
 impl SpecFile {
     /// Checks it here, so that errors name the file and need no cluster.
     pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::read_specs(path, "applied")?.0)
+    }
+
+    /// `done` is what a bad file keeps from happening.
+    pub fn read_specs(path: &Path, done: &str) -> Result<(Self, Vec<Spec>)> {
         let from_stdin = path == Path::new("-");
         let read = || {
             let source: Box<dyn Read> = if from_stdin {
@@ -45,8 +51,8 @@ impl SpecFile {
         let file = read().with_context(|| format!("cannot read {}", path.display()))?;
         let name = if from_stdin { "stdin".into() } else { path.display().to_string() };
         match berth_spec::parse(&file.text) {
-            Ok(_) => Ok(file),
-            Err(problems) => bail!("nothing was applied\n{}", problems.in_file(&name)),
+            Ok(specs) => Ok((file, specs)),
+            Err(problems) => bail!("nothing was {done}\n{}", problems.in_file(&name)),
         }
     }
 }

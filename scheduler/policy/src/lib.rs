@@ -15,6 +15,7 @@ mod plan;
 mod quota;
 mod ranking;
 mod readings;
+pub mod replay;
 mod risk;
 mod rollout;
 mod scaling;
