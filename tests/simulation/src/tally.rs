@@ -13,6 +13,8 @@ pub enum Happening {
     UnconfirmedWrite,
     ScaleUp,
     ScaleDown,
+    ScaleToZero,
+    Wake,
     FailedDeploy,
     Release,
     SharePlaced,

@@ -8,7 +8,7 @@ use berth_model::hardware::Share;
 use berth_model::ids::{Key, Name};
 use berth_model::report::Condition;
 use berth_model::spec::{
-    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization,
+    GpuAmount, GpuRequest, Model, Resources, Scaling, Settings, Spec, Template, Utilization, Zero,
 };
 use berth_model::state::Stage;
 use berth_model::units::{Cpu, Load, Memory};
@@ -77,8 +77,10 @@ impl Service {
         let (cpu, interval) = (Some(TARGET_PERCENT), Duration::from_secs(2));
         let utilization =
             Utilization { cpu, gpu: None, interval, window: WINDOW, ..Utilization::default() };
+        let (min_uptime, idle) = (Some(Duration::ZERO), Some(WINDOW));
+        let zero = (min == 0).then_some(Zero { min_uptime, idle, ..Zero::default() });
         let settings = Settings {
-            scaling: Scaling { min, max, utilization, ..Scaling::default() },
+            scaling: Scaling { min, max, utilization, zero, ..Scaling::default() },
             ..Settings::default()
         };
         Command::Apply { project, specs: vec![Spec { name, template, settings }] }
@@ -106,7 +108,7 @@ impl World {
         let service = *self.env.pick(among).expect("there are services");
         let random = &mut self.env.random;
         match random.u32(..100) {
-            0..25 => _ = self.demand.insert(service, random.u32(1..=5)),
+            0..25 => _ = self.demand.insert(service, random.u32(0..=5)),
             25..35 => _ = self.call(Command::Delete(service.key())),
             35..43 => self.apply_at_random(service, Program::Crashes),
             43..48 => self.apply_at_random(service, Program::Missing),
@@ -121,9 +123,12 @@ impl World {
             service,
             Service::OneGpu | Service::Partition | Service::Slice | Service::Share
         );
-        let min = if can_double { random.u32(1..=2) } else { 1 };
+        let min = random.u32(..=if can_double { 2 } else { 1 });
         // Mostly the same release, so that many applies change only settings.
         let (release, max) = (random.u32(..5).saturating_sub(2), random.u32(3..=5));
+        if min == 0 && random.bool() {
+            self.demand.insert(service, 0);
+        }
         self.call(service.apply(program, release, min, max));
     }
 
@@ -140,7 +145,11 @@ impl World {
             }
         }
         let mut loads = BTreeMap::new();
-        for (service, replicas_worth) in &self.demand {
+        let in_demand = self.demand.iter().filter(|(_, replicas_worth)| **replicas_worth > 0);
+        for gateway in self.gateways.values_mut() {
+            gateway.called = in_demand.clone().map(|(service, _)| service.key()).collect();
+        }
+        for (service, replicas_worth) in in_demand {
             let total = Load::percent(TARGET_PERCENT * replicas_worth - TARGET_PERCENT / 3);
             let processes = serving.remove(&service.key()).unwrap_or_default();
             let count = processes.len() as u32;

@@ -55,7 +55,7 @@ async fn seven_slices_fill_an_h100_which_is_then_whole_again() {
     assert!(two.is_subset(&seven));
     traffic.assert_no_failure().await;
 
-    cluster.run("delete small").await.ok();
+    cluster.deploy("small", &slices("{min: 0, zero: {idle: 2s, minUptime: 0s}}")).await;
     until("MIG is off", async || made(&nvml), Option::is_none).await;
     let whole = cluster.deploy("whole", "resources: {gpu: {count: 1}}").await;
     assert_eq!((held(&whole), made(&nvml)), (["GPU-sim-test-0".into()].into(), None));

@@ -41,8 +41,9 @@ impl Checks {
                             "{key} shrank to {desired} while it needed {needed}: {reason}"
                         );
                         self.note(Check::Shrinking, allowed);
-                        Happening::ScaleDown
+                        if *desired == 0 { Happening::ScaleToZero } else { Happening::ScaleDown }
                     }
+                    Change::Scale { .. } if deployment.desired == 0 => Happening::Wake,
                     Change::Scale { .. } => Happening::ScaleUp,
                     Change::Place { .. } if self.has_lost_replica(&deployment) => {
                         Happening::Replacement

@@ -72,7 +72,12 @@ impl Host {
         let unknown = env.has(Bug::ReportsUnknownAsZero).then_some(Load(0));
         let report = reconciler.report(HostUse::default(), |id| {
             let load = loads.get(id).copied().or(unknown);
-            ReplicaUse { cpu: load, gpu: load, ..ReplicaUse::default() }
+            ReplicaUse {
+                cpu: load,
+                gpu: load,
+                running: load.map(Into::into),
+                ..ReplicaUse::default()
+            }
         });
         self.uplink.report(env, &Frame::Report(Arc::new(report)));
     }

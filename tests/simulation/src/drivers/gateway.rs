@@ -1,7 +1,12 @@
-//! A gateway, as far as following routes goes.
+//! A gateway, as far as following routes and counting requests go.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use berth_model::access::MemberRole;
-use berth_model::ids::NodeId;
+use berth_model::ids::{Key, NodeId};
+use berth_model::limits::REPORT_INTERVAL;
+use berth_model::report::{GatewayReport, TrafficReport};
 use berth_model::routes::{Directory, RouteTable};
 
 use super::uplink::Uplink;
@@ -13,12 +18,35 @@ pub struct Gateway {
     /// The table is served at once, and saved later.
     saved: RouteTable,
     uplink: Uplink,
+    /// The deployments that get a request each second.
+    pub called: BTreeSet<Key>,
+    traffic: TrafficReport,
 }
 
 impl Gateway {
     pub fn new(id: NodeId, directory: Directory) -> Self {
         let uplink = Uplink::new(id, MemberRole::Gateway, directory);
-        Self { table: RouteTable::default(), saved: RouteTable::default(), uplink }
+        Self {
+            table: RouteTable::default(),
+            saved: RouteTable::default(),
+            uplink,
+            called: BTreeSet::new(),
+            traffic: TrafficReport::default(),
+        }
+    }
+
+    fn count_and_report(&mut self, env: &mut Env) {
+        let TrafficReport { uptime, deployments } = &mut self.traffic;
+        *uptime += REPORT_INTERVAL;
+        deployments.values_mut().for_each(|it| it.quiet_for += REPORT_INTERVAL);
+        for key in self.called.iter().filter(|key| self.table.endpoints.contains_key(*key)) {
+            let traffic = deployments.entry(key.clone()).or_default();
+            traffic.arrived += 1;
+            traffic.quiet_for = Default::default();
+        }
+        let traffic = Some(self.traffic.clone());
+        let report = GatewayReport { stamp: self.table.stamp, traffic, ..Default::default() };
+        self.uplink.report(env, &Frame::Traffic(Arc::new(report)));
     }
 }
 
@@ -28,7 +56,7 @@ impl Driver for Gateway {
     }
 
     fn stop(&mut self, _: &mut Env) {
-        self.table = self.saved.clone();
+        (self.table, self.traffic) = (self.saved.clone(), TrafficReport::default());
     }
 
     fn handle(&mut self, env: &mut Env, input: Input) {
@@ -36,6 +64,7 @@ impl Driver for Gateway {
             Input::Timer => {
                 self.saved = self.table.clone();
                 self.uplink.tend(env);
+                self.count_and_report(env);
             }
             Input::Frame(_, Frame::Directory(directory)) => self.uplink.learn(directory),
             Input::Frame(_, Frame::Routes(update)) => {

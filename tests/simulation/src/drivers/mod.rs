@@ -11,7 +11,7 @@ use std::sync::Arc;
 use berth_agent::reconciler;
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
-use berth_model::report::HostReport;
+use berth_model::report::{GatewayReport, HostReport};
 use berth_model::routes::{Directory, RouteUpdate};
 use berth_scheduler::consensus::Message;
 
@@ -45,6 +45,7 @@ pub enum Input {
 pub enum Frame {
     Hello(MemberRole),
     Report(Arc<HostReport>),
+    Traffic(Arc<GatewayReport>),
     Directory(Directory),
     Assignments(Assignments),
     Routes(RouteUpdate),

@@ -177,6 +177,7 @@ impl Driver for Scheduler {
                 );
             }
             Input::Frame(stream, Frame::Report(report)) => Event::Report(stream.from, report),
+            Input::Frame(stream, Frame::Traffic(report)) => Event::Traffic(stream.from, report),
             Input::Raft(message) if self.has_removed(NodeId(message.from)) => return,
             Input::Retire(retiring) => Event::Retire(retiring),
             Input::Raft(message) => Event::Raft(message),
