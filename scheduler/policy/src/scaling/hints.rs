@@ -70,7 +70,8 @@ impl Recent {
         if goes_by_gpu && fills_gpu_alone && subject.limit != Some(1) {
             hints.push(
                 "one request is enough to keep a replica's GPU busy, so duty cycle cannot tell how \
-                 many more it could batch: if it batches, scale on concurrency or adaptive"
+                 many more it could batch: set concurrencyLimit to 1 if it takes one at a time, or \
+                 else scale on concurrency or adaptive"
                     .into(),
             );
         }

@@ -21,6 +21,9 @@ const BASE_MINUTES: u64 = 5;
 /// A smaller rise, as a share of its base, is within any policy's headroom.
 const LEAST_RISE: f64 = 0.1;
 
+/// How much later than usual a rise may have come last week.
+const TOLERANCE_MINUTES: u64 = 30;
+
 type Column = fn(Minute) -> Level;
 
 #[derive(Clone, Debug, Default)]
@@ -122,7 +125,17 @@ fn expected(subject: &Subject, column: Column, since: u64) -> Option<(f64, &'sta
         };
         let highest = |minutes: RangeInclusive<u64>| minutes.filter_map(usual).max()?.get();
         let (base, ahead) = (highest(before.clone())?, highest(now..=ready)?);
-        (ahead > base * (1.0 + LEAST_RISE)).then_some((ahead - base, name))
+        // What holds on most days may not hold on this one, as at a weekend.
+        let is_day_off = || {
+            let last_week =
+                (now..=ready + TOLERANCE_MINUTES).filter_map(|it| it.checked_sub(7 * DAY));
+            last_week
+                .filter_map(level)
+                .max()
+                .and_then(Level::get)
+                .is_some_and(|it| it < ahead / 2.0)
+        };
+        (ahead > base * (1.0 + LEAST_RISE) && !is_day_off()).then_some((ahead - base, name))
     });
     let (rise, season) = rises.max_by(|a, b| a.0.total_cmp(&b.0))?;
     let today = before.filter_map(level).max().and_then(Level::get).unwrap_or(0.0);

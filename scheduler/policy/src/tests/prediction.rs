@@ -99,6 +99,12 @@ fn what_happened_once_is_not_expected_but_a_weekly_rise_is() {
 }
 
 #[test]
+fn a_weekday_rise_is_not_expected_at_the_weekend() {
+    let load = |ago, minute| if ago < 6 && minute >= NINE { 6.0 } else { 0.0 };
+    assert_eq!(first_growth(&mut with_history(PREDICTING, 1..8, load)), None);
+}
+
+#[test]
 fn predicted_load_wakes_it_from_zero_until_it_has_been_idle_again() {
     let scaling = "min: 0, max: 30, concurrency: {}, zero: {idle: 10s}";
     let mut fleet = with_history(scaling, 1..4, from_nine(0.0, 0.1));

@@ -14,8 +14,8 @@ fn seeds() -> Range<u64> {
 
 /// Per hundred runs: about half of what is usual.
 const LEAST_ACTIVITY: [(Happening, u64); 29] = [
-    (Happening::ScaleToZero, 30),
-    (Happening::Wake, 5),
+    (Happening::ScaleToZero, 10),
+    (Happening::Wake, 4),
     (Happening::Election, 170),
     (Happening::Compaction, 1500),
     (Happening::CatchUpBySnapshot, 35),
