@@ -26,3 +26,10 @@ resources:
 scaling:
   min: 1
   max: 2
+  utilization:
+    metrics:
+      # One request can hold a GPU at 100%, so its duty cycle says little. Set the target below the
+      # number of requests at which one replica's tokens come too slowly for you.
+      requests:
+        target: 24
+        replica: {series: [vllm:num_requests_running, vllm:num_requests_waiting]}

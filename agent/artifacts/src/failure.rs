@@ -1,6 +1,5 @@
 //! Why a fetch failed, sorted by what to do next.
 
-use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -40,11 +39,4 @@ impl Failure {
             })
         }
     }
-}
-
-/// An error and its causes, outermost first.
-pub fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
 }

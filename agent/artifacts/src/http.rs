@@ -3,26 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use berth_model::ids::Address;
+use berth_web::{Clients, PlainHttp, server_of};
 use http::header::{LOCATION, RANGE};
-use reqwest::{Client, Request, Response, Url};
+use reqwest::{Request, Response, Url};
 
-use crate::failure::{Failure, Result, causes};
+use crate::failure::{Failure, Result};
 use crate::tuning::Tuning;
 
 const MAX_REDIRECTS: usize = 10;
-
-#[derive(Clone, Debug)]
-pub enum PlainHttp {
-    Anywhere,
-    Only(Arc<[Address]>),
-}
+const SERVICE: &str = "the agent";
 
 #[derive(Clone, Debug)]
 pub struct Http {
-    /// Honours `HTTPS_PROXY` and `NO_PROXY`.
-    proxied: Client,
-    direct: Client,
+    clients: Clients,
     plain: PlainHttp,
     answered: Arc<AtomicBool>,
 }
@@ -30,25 +23,8 @@ pub struct Http {
 impl Http {
     /// Blocks, to read certificates.
     pub fn new(plain: PlainHttp, tuning: Tuning) -> Result<Self> {
-        let tls = rustls::ClientConfig::builder_with_provider(berth_wire::tls::provider())
-            .with_safe_default_protocol_versions()
-            .expect("ring supports them")
-            .with_root_certificates((tuning.trusted)())
-            .with_no_client_auth();
-        let builder = || {
-            // HTTP/2 would put every ranged read on one connection, and stores limit each.
-            Client::builder()
-                .http1_only()
-                .tls_backend_preconfigured(tls.clone())
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(tuning.stall / 3)
-                .read_timeout(tuning.stall)
-                .user_agent(concat!("berth/", env!("CARGO_PKG_VERSION")))
-        };
-        let failed = |error| Failure::Fatal(format!("cannot make an HTTP client: {error}"));
-        let proxied = builder().build().map_err(failed)?;
-        let direct = builder().no_proxy().build().map_err(failed)?;
-        Ok(Self { proxied, direct, plain, answered: Arc::default() })
+        let clients = Clients::new((tuning.trusted)(), tuning.stall).map_err(Failure::Fatal)?;
+        Ok(Self { clients, plain, answered: Arc::default() })
     }
 
     /// Shares its connections, and sets `answered` once a server has.
@@ -65,7 +41,9 @@ impl Http {
     pub async fn send(&self, mut request: Request) -> Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
             let copy = request.try_clone().expect("no body is a stream");
-            let response = self.client_for(request.url())?.execute(copy).await.map_err(broken)?;
+            self.plain.check(request.url(), SERVICE).map_err(Failure::Fatal)?;
+            let response =
+                self.clients.towards(request.url()).execute(copy).await.map_err(broken)?;
             self.answered.store(true, Ordering::Relaxed);
             if response.status().is_success() {
                 return Ok(response);
@@ -78,26 +56,6 @@ impl Http {
             }
         }
         Err(Failure::Fatal(format!("it redirects more than {MAX_REDIRECTS} times")))
-    }
-
-    fn client_for(&self, url: &Url) -> Result<&Client> {
-        let server = server_of(url);
-        let address = Address::parse(&server, 0).ok();
-        let is_loopback = |host: &str| {
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-        };
-        match (url.scheme(), &self.plain, &address) {
-            ("https", _, Some(address)) if is_loopback(address.host.as_str()) => Ok(&self.direct),
-            ("https", ..) => Ok(&self.proxied),
-            ("http", PlainHttp::Anywhere, _) => Ok(&self.direct),
-            ("http", PlainHttp::Only(allowed), Some(address)) if allowed.contains(address) => {
-                Ok(&self.direct)
-            }
-            _ => Err(Failure::Fatal(format!(
-                "{server} would be reached without TLS: use https://, or start the agent with \
-                 --allow-http {server}"
-            ))),
-        }
     }
 }
 
@@ -141,25 +99,10 @@ async fn refusal(mut response: Response) -> Failure {
     }
 }
 
-/// Only the innermost cause is shown, since the others hold the URL.
 pub fn broken(error: reqwest::Error) -> Failure {
-    let server = error.url().map_or("the source".into(), server_of);
-    if error.is_timeout() {
-        return Failure::Unreachable(format!("{server} is not answering"));
-    }
-    let error = error.without_url();
-    let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
-    let advice = match cause.contains("UnknownIssuer") {
-        true => "; add its CA to the host's, or set SSL_CERT_FILE for the agent",
-        false => "",
-    };
-    Failure::Unreachable(format!("the connection to {server} failed: {cause}{advice}"))
+    Failure::Unreachable(berth_web::explain(error, SERVICE))
 }
 
 pub fn header(response: &Response, name: impl http::header::AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-fn server_of(url: &Url) -> String {
-    format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))
 }

@@ -32,7 +32,7 @@ impl Default for Tuning {
             backoff: Duration::from_millis(250),
             retries: 4,
             checkpoint_every: Duration::from_millis(500),
-            trusted: system_roots,
+            trusted: berth_web::system_roots,
         }
     }
 }
@@ -47,15 +47,4 @@ impl Tuning {
         *failures += 1;
         true
     }
-}
-
-/// Or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-fn system_roots() -> RootCertStore {
-    let found = rustls_native_certs::load_native_certs();
-    for error in found.errors {
-        tracing::warn!("cannot load trusted certificates: {error}");
-    }
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
-    roots
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod follow;
 mod gpus;
 mod host;
+mod metric;
 mod progress;
 mod quota;
 mod status;
@@ -71,6 +72,13 @@ pub enum Command {
         /// Only this replica.
         #[arg(long)]
         replica: Option<ReplicaId>,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Push the values of custom metrics.
+    Metric {
+        #[command(subcommand)]
+        command: metric::Metric,
         #[command(flatten)]
         scope: Scope,
     },
@@ -143,6 +151,7 @@ impl Command {
                 logs(&mut scope.client()?, &name, tail, replica).await?
             }
             Self::Gpus(command) => command.run(&mut client()?).await?,
+            Self::Metric { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Token(command) => command.run(&mut client()?).await?,
             Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Project(command) => command.run(&mut client()?).await?,

@@ -53,7 +53,7 @@ fn engine(text: &str) -> Result<EngineChoice> {
     Ok(EngineChoice::Socket(std::path::absolute(path)?))
 }
 
-fn host_and_port(text: &str) -> Result<String> {
+pub fn host_and_port(text: &str) -> Result<String> {
     let authority = text.parse::<http::uri::Authority>().ok();
     ensure!(authority.is_some_and(|it| it.port().is_some()), "write it like minio.internal:9000");
     Ok(text.to_ascii_lowercase())

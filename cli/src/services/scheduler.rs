@@ -15,6 +15,7 @@ use clap::Args;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::MemberFlags;
+use super::hosting_flags::host_and_port;
 use super::public_port::{PortFlags, Ports, Serving};
 use super::signals::StopSignals;
 use crate::client::ClientConfig;
@@ -24,13 +25,16 @@ pub struct Flags {
     /// Start a new cluster, and write client.toml into the data directory. Ignored on a restart.
     #[arg(long, conflicts_with = "join")]
     init: bool,
+    /// A server that custom metrics may be read from without TLS.
+    #[arg(long, value_name = "HOST:PORT", value_parser = host_and_port)]
+    allow_http: Vec<String>,
     #[command(flatten)]
     member: MemberFlags,
     #[command(flatten)]
     ports: PortFlags,
 }
 
-pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
+pub async fn run(Flags { init, allow_http, member, ports }: Flags) -> Result<()> {
     let dir = member.begin()?;
     let (ports, socket) = Ports::bind_with_udp(ports, "--listen")?;
     let (name, name_was_chosen) = member.name.resolve();
@@ -40,6 +44,7 @@ pub async fn run(Flags { init, member, ports }: Flags) -> Result<()> {
         name_was_chosen,
         peers: member.peer,
         renew_after: member.renew_after,
+        plain_http: allow_http,
         dev: false,
         ..config_at(&ports)?
     };
@@ -75,6 +80,7 @@ pub fn config_at(ports: &Ports) -> Result<Config> {
         public_names: ports.certificate_names.clone(),
         peers: Vec::new(),
         renew_after: super::USUAL_RENEWAL,
+        plain_http: Vec::new(),
         dev: true,
     })
 }

@@ -3,6 +3,7 @@
 use crate::problems::key_excerpt;
 
 pub const ARTIFACT: &str = "artifacts.VARIABLE";
+pub const METRIC: &str = "scaling.utilization.metrics.NAME";
 pub const CHECKS: &str = "a probe has one of http: /health, tcp: true or exec: [PROGRAM, ARGUMENT]";
 const PROBE: &[&str] = &["http", "tcp", "exec", "port", "interval", "timeout", "failures"];
 
@@ -53,7 +54,17 @@ const SUPPORTED: &[(&str, &[&str])] = &[
             "schedules",
         ],
     ),
-    ("scaling.utilization", &["cpu", "gpu", "requestsPerMinute", "interval", "window", "predict"]),
+    (
+        "scaling.utilization",
+        &["cpu", "gpu", "requestsPerMinute", "metrics", "interval", "window", "predict"],
+    ),
+    (METRIC, &["target", "replica", "prometheus", "pubsub", "push", "staleAfter"]),
+    ("scaling.utilization.metrics.NAME.replica", &["series", "path"]),
+    ("scaling.utilization.metrics.NAME.prometheus", &["url", "query", "credentials"]),
+    (
+        "scaling.utilization.metrics.NAME.pubsub",
+        &["project", "subscription", "credentials", "endpoint"],
+    ),
     ("scaling.concurrency", &["up", "down", "upDelay", "downDelay", "predict"]),
     ("scaling.adaptive", &["late", "wait"]),
     ("scaling.zero", &["initial", "minUptime", "idle", "cold"]),
@@ -156,7 +167,9 @@ pub fn refusal(section: &str, key: &str) -> String {
     let shown = key_excerpt(key);
     let folded = fold(&shown);
     let is_meant = |path: &str| fold(split(path).1) == folded;
-    let homes: Vec<_> = supported().filter(|(_, key)| is_meant(key)).collect();
+    // Elsewhere `target`, `url` and `replica` are likelier to come from another system.
+    let is_near = |home: &str| !home.starts_with(METRIC) || section.starts_with("scaling.util");
+    let homes: Vec<_> = supported().filter(|(home, key)| is_meant(key) && is_near(home)).collect();
     let advice = if let Some((_, key)) = homes.iter().find(|(home, _)| *home == section) {
         format!("write it as {key}")
     } else if section.starts_with("probes.") && ["path", "command"].contains(&&*folded) {

@@ -36,6 +36,8 @@ pub enum Purpose {
     Assignments(Subscription),
     /// Gateway reports go up, and route updates come down.
     Routes(Subscription),
+    /// Values that were pushed to the calling scheduler go up. Since format 2.
+    Metrics,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ pub mod consensus;
 mod control;
 mod core;
 mod enrolment;
+mod metrics;
 mod node;
 mod peers;
 pub mod recovery;

@@ -5,11 +5,12 @@ use std::net::UdpSocket;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
 use berth_model::command::{CLUSTER_VERSION, Command, SchedulerRecord};
 use berth_model::ids::{Address, HostName, Name, NodeId};
 use berth_model::state::State;
+use berth_web::PlainHttp;
 use berth_wire::clock::{steady_now, wall_now};
 use berth_wire::credentials::Credentials;
 use berth_wire::disk::{DataDir, Record};
@@ -19,6 +20,7 @@ use berth_wire::quic::{self, Dialer};
 
 use crate::bootstrap::{self, AdminToken, Founding};
 use crate::consensus::Options;
+use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::peers::{self, Peers};
 use crate::{Core, Event, api, enrolment, sessions};
@@ -36,12 +38,15 @@ pub struct Config {
     /// Where other schedulers are now, if they have moved.
     pub peers: Vec<Address>,
     pub renew_after: Duration,
+    /// Each `HOST:PORT` that metrics may be read from without TLS. Under `dev`, any may be.
+    pub plain_http: Vec<String>,
     /// One user on one machine: commands run in their spec file's folder, in any project.
     pub dev: bool,
 }
 
 pub struct Scheduler {
     node: Arc<Node>,
+    metrics: Arc<Metrics>,
     endpoint: quinn::Endpoint,
     dev: bool,
     admin_token: Option<String>,
@@ -58,8 +63,13 @@ impl Scheduler {
             public_names,
             peers: moved,
             renew_after,
+            plain_http,
             dev,
         } = config;
+        let plain = match dev {
+            true => PlainHttp::Anywhere,
+            false => PlainHttp::only(&plain_http).context("--allow-http")?,
+        };
         let (dir, role) = (dir.path(), MemberRole::Scheduler);
         let record = SchedulerRecord { address, version: CLUSTER_VERSION };
         let applicant = Applicant {
@@ -109,16 +119,18 @@ impl Scheduler {
             tokio::spawn(peers::find(node.clone(), dialer.clone(), address));
         }
         let admin_token = AdminToken::load(dir)?.map(|token| token.0);
-        Ok(Self { node, endpoint, dev, admin_token })
+        let metrics = Arc::new(Metrics::new(node.clone(), dialer, plain));
+        Ok(Self { node, metrics, endpoint, dev, admin_token })
     }
 
     /// Returns only if the scheduler cannot go on.
     pub fn run(&self) -> impl Future<Output = Result<Infallible>> + Send + use<> {
-        let node = self.node.clone();
+        let (node, metrics) = (self.node.clone(), self.metrics.clone());
         async move {
             tokio::select! {
                 ended = node.run() => ended,
                 never = node.keep_own_record() => never,
+                never = metrics.run() => never,
             }
         }
     }
@@ -133,7 +145,7 @@ impl Scheduler {
     }
 
     pub fn api(&self) -> axum::Router {
-        api::router(self.node.clone(), self.dev)
+        api::router(self.node.clone(), self.metrics.clone(), self.dev)
     }
 
     pub async fn join_token(&self, role: MemberRole) -> Result<String> {

@@ -19,7 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::claims::Holder;
 use crate::node::Node;
 use crate::subscribers::Wants;
-use crate::{Event, enrolment, peers};
+use crate::{Event, enrolment, metrics, peers};
 
 /// Bounds the memory that callers can take before they have shown who they are.
 const MAX_STRANGERS: usize = 256;
@@ -116,6 +116,10 @@ async fn converse(node: &Arc<Node>, mut call: Call) -> Result<()> {
                 // It may reach only this scheduler, and so be unable to record itself.
                 never = node.record_scheduler(peer.id, record) => never,
             }
+        }
+        (Purpose::Metrics, Some((MemberRole::Scheduler, peer))) if epoch == own_epoch => {
+            codec::write(&mut call.send, &Answer::Welcome).await?;
+            match metrics::pushing::receive(node, peer.id, call.receive).await? {}
         }
         (Purpose::Assignments(subscription), Some((MemberRole::Agent, peer))) => {
             match subscribe(node, peer, Wants::Assignments, subscription.name, &mut call).await? {}

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 use berth_model::access::Secret;
-use berth_model::ids::Address;
 use berth_model::spec::{Artifact, Origin};
+use berth_web::PlainHttp;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use tokio::sync::OnceCell;
@@ -23,7 +23,7 @@ use self::bucket::{Access, Bucket};
 use self::local::{Local, Roots};
 use self::web::Web;
 use crate::failure::{Failure, Result};
-use crate::http::{Http, PlainHttp};
+use crate::http::Http;
 use crate::listing::{Item, Listing};
 use crate::tuning::Tuning;
 use crate::{Rules, blocking};
@@ -52,11 +52,9 @@ enum Kind {
 impl Sources {
     pub fn new(rules: Rules, cache: PathBuf, tuning: Tuning) -> anyhow::Result<Self> {
         let Rules { roots, plain_http, unrestricted, host_identity, .. } = rules;
-        let servers = plain_http.iter().map(|server| Address::parse(server, 80));
-        let servers = servers.collect::<std::result::Result<_, _>>().context("--allow-http")?;
         let (allowed, plain) = match unrestricted {
             true => (vec!["/".into()], PlainHttp::Anywhere),
-            false => (roots, PlainHttp::Only(servers)),
+            false => (roots, PlainHttp::only(&plain_http).context("--allow-http")?),
         };
         let roots = Arc::new(Roots { allowed, cache });
         Ok(Self { roots, plain, host_identity, tuning, http: OnceCell::new() })
@@ -71,9 +69,8 @@ impl Sources {
     ) -> Result<Source> {
         let answered = Arc::<AtomicBool>::default();
         let http = async || self.http().await.map(|http| http.reporting_to(answered.clone()));
-        let secret = credentials.map(|secret| str::from_utf8(&secret.0)).transpose();
-        let secret = secret.map_err(|_| Failure::Fatal("its secret is not UTF-8 text".into()))?;
-        let secret = secret.map(|text| text.trim_start_matches('\u{feff}').trim());
+        let secret = credentials.map(|secret| berth_web::secret_text(&secret.0));
+        let secret = secret.transpose().map_err(Failure::Fatal)?;
         let access = Access::choose(artifact, secret, self.host_identity);
         let kind = match origin {
             Origin::File { path } => {

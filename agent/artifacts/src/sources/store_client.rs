@@ -1,5 +1,6 @@
 //! Sends `object_store`'s requests through [`Http`], and gets its failures back out.
 
+use berth_web::causes;
 use http_body_util::{BodyExt, Limited};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
@@ -7,7 +8,7 @@ use object_store::client::{
 };
 use object_store::{ClientConfigKey, ClientOptions};
 
-use crate::failure::{Failure, causes};
+use crate::failure::Failure;
 use crate::http::{Http, broken};
 
 /// The library reads a page of a listing into memory. A thousand long keys take far less.

@@ -22,11 +22,8 @@ impl Web {
     pub fn new(url: &str, token: Option<&str>, http: Http) -> Result<Self> {
         let url =
             Url::parse(url).map_err(|error| Failure::Fatal(format!("it is not a URL: {error}")))?;
-        let bearer = |token: &str| {
-            let token = token.strip_prefix("Bearer ").unwrap_or(token);
-            let is_token = !token.is_empty() && token.bytes().all(|b| b.is_ascii_graphic());
-            let value = format!("Bearer {token}").try_into().ok().filter(|_| is_token);
-            value.ok_or(Failure::Fatal(
+        let bearer = |token| {
+            berth_web::bearer(token).ok_or(Failure::Fatal(
                 "its secret must hold a bearer token and nothing else".into(),
             ))
         };

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod container;
+mod metrics;
 mod probes;
 mod scaling;
 

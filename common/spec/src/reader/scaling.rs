@@ -66,14 +66,14 @@ impl<'a> Reader<'a, '_> {
     }
 
     fn utilization(&mut self) -> Utilization {
-        let Utilization { interval, window, metrics, .. } = Utilization::default();
+        let Utilization { interval, window, .. } = Utilization::default();
         self.section("scaling.utilization");
         Utilization {
             cpu: self.value("scaling.utilization.cpu", values::percent),
             gpu: self.value("scaling.utilization.gpu", values::percent),
             requests_per_minute: self
                 .value("scaling.utilization.requestsPerMinute", values::amount),
-            metrics,
+            metrics: self.metrics(),
             interval: self
                 .value("scaling.utilization.interval", values::duration)
                 .unwrap_or(interval),

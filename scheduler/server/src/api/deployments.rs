@@ -36,6 +36,7 @@ pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult
     api.require_trust(&caller, specs.iter().map(|spec| &spec.template))?;
     check_offered(&api, &caller, &specs)?;
     for spec in &mut specs {
+        api.metrics.check(spec).map_err(|why| ApiError(StatusCode::BAD_REQUEST, why))?;
         spec.template.model.folder = caller.options.folder.clone().filter(|_| api.dev);
     }
     let names: Vec<_> = specs

@@ -6,6 +6,7 @@ mod cluster;
 mod deployments;
 mod limits;
 mod logs;
+mod metrics;
 mod overview;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use berth_model::spec::Template;
 
 use self::caller::{Caller, StaleMark};
 use crate::consensus::WriteError;
+use crate::metrics::Metrics;
 use crate::node::Node;
 
 /// Ends the call of a client that sends its body slowly, or never.
@@ -33,17 +35,19 @@ const CALL_LIMIT: Duration = Duration::from_secs(25);
 
 struct Api {
     node: Arc<Node>,
+    metrics: Arc<Metrics>,
     dev: bool,
 }
 
 type Shared = State<Arc<Api>>;
 
-pub fn router(node: Arc<Node>, dev: bool) -> Router {
+pub fn router(node: Arc<Node>, metrics: Arc<Metrics>, dev: bool) -> Router {
     let calls = Router::new()
         .route("/status", get(overview::status))
         .route("/apply", post(deployments::apply))
         .route("/deployments/{name}", get(deployments::watch).delete(deployments::delete))
         .route("/deployments/{name}/logs", get(logs::tail))
+        .route("/deployments/{name}/metrics/{metric}", put(metrics::push))
         .route("/join-tokens", post(access::create_join_token))
         .route("/tokens", get(access::list_tokens).post(access::create_token))
         .route("/tokens/{name}", delete(access::revoke_token))
@@ -70,7 +74,7 @@ pub fn router(node: Arc<Node>, dev: bool) -> Router {
         .layer(DefaultBodyLimit::max(MAX_SPEC_FILE_BYTES))
         .layer(middleware::from_fn(bounded_and_json))
         .layer(middleware::from_fn(marked_if_stale))
-        .with_state(Arc::new(Api { node, dev }))
+        .with_state(Arc::new(Api { node, metrics, dev }))
 }
 
 async fn marked_if_stale(mut request: Request, next: Next) -> Response {
