@@ -5,6 +5,7 @@
 //! | `loading` | it does not listen until this is gone |
 //! | `sick` | `/health` answers 500 |
 //! | `cpu` | thousandths of a core to burn, in short-lived children |
+//! | `metrics` | what `/metrics` answers |
 //! | `hog` | it takes a gigabyte of memory as it starts |
 //! | `finish` | ends the answers of `/stream` and `/hang` |
 //! | `taken` | gains a line for each call of `/tokens`: its query, the replica and the pid |
@@ -71,6 +72,10 @@ impl Handler for Model {
                 body::answer(StatusCode::INTERNAL_SERVER_ERROR, "")
             }
             "/health" => body::answer(StatusCode::OK, ""),
+            "/metrics" => match std::fs::read(control("metrics")) {
+                Ok(page) => body::answer(StatusCode::OK, page),
+                Err(_) => body::answer(StatusCode::NOT_FOUND, ""),
+            },
             "/echo" => Response::new(body::boxed(request.into_body())),
             "/stream" => stream(Some("first\n")),
             "/hang" => stream(None),

@@ -12,6 +12,8 @@ mod harness;
 mod hosts;
 mod input;
 mod members;
+mod metric_sources;
+mod metrics;
 mod placing;
 mod probes;
 mod protocol;
