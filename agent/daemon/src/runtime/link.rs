@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use berth_artifacts::Held;
-use berth_model::report::Failure;
+use berth_model::assignment::ScalingAids;
+use berth_model::report::{Condition, Failure};
 use berth_supervisor::log::Log;
 use berth_supervisor::protocol::{FromAgent, Launch, Order, Status, Steering, Trust};
 use berth_wire::codec;
@@ -65,7 +66,7 @@ impl Link {
         let hearing = async {
             while let Ok(mut status) = codec::read_in(format, &mut from, codec::SMALL_FRAME).await {
                 if format == 1 {
-                    fill_in_for_format_1(&mut status, &steering.borrow());
+                    fill_in_for_format_1(&mut status, &self.launch, &steering.borrow().scaling);
                 }
                 let _ = self.news.send(News::Status(self.launch.replica.clone(), status)).await;
             }
@@ -102,11 +103,18 @@ impl Link {
     }
 }
 
-/// Such a supervisor scrapes nothing, and counts overlapping requests as one.
-fn fill_in_for_format_1(status: &mut Status, steering: &Steering) {
-    const CAUSE: &str = "its supervisor is of an earlier release, and cannot scrape until the \
-                         replica is replaced";
+/// Such a supervisor is told nothing of scaling, and counts overlapping requests as one.
+fn fill_in_for_format_1(status: &mut Status, launch: &Launch, scaling: &ScalingAids) {
+    let until_replaced = |lack| {
+        format!("its supervisor is of an earlier release, and {lack} until the replica is replaced")
+    };
     status.running = status.busy.map(Into::into);
-    let names = steering.scaling.scrapes.keys();
-    status.metrics = names.map(|name| (name.clone(), Err(CAUSE.into()))).collect();
+    let unscraped = |name| (name, Err(until_replaced("cannot scrape")));
+    status.metrics = scaling.scrapes.keys().cloned().map(unscraped).collect();
+    let lacks_limit =
+        scaling.implied_limit.is_some() && launch.template.concurrency_limit.is_none();
+    if lacks_limit && status.life.condition == Condition::Ready {
+        let lack = "the concurrency limit holds for each gateway separately";
+        status.life.last_failure = Some(Failure::without_log(until_replaced(lack)));
+    }
 }

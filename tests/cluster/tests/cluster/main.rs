@@ -14,6 +14,7 @@ mod input;
 mod members;
 mod metric_sources;
 mod metrics;
+mod old_supervisors;
 mod placing;
 mod probes;
 mod protocol;

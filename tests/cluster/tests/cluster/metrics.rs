@@ -27,7 +27,7 @@ fn pids(deployment: &DeploymentStatus) -> Vec<Option<u32>> {
     deployment.replicas.iter().map(|replica| replica.pid).collect()
 }
 
-async fn until_why(berth: &Berth, name: &str, part: &str) -> String {
+pub async fn until_why(berth: &Berth, name: &str, part: &str) -> String {
     let why = async || berth.run(&format!("why {name}")).await.ok();
     until(&format!("why says {part:?}"), why, |text| text.contains(part)).await
 }
