@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::admission::Gate;
-use crate::health::{self, Outcome};
+use crate::health::{self, Outcome, Pace};
 use crate::protocol::{Launch, Status, Steering};
 use crate::scrape::Scraper;
 use crate::server::Server;
@@ -127,17 +127,23 @@ impl Watcher<'_> {
 
     async fn until_passing(&self, probe: &Probe) {
         let since = Instant::now();
+        let mut pace = Pace::new(probe, since);
         loop {
-            let trouble = match health::probe(self.server, probe).await {
+            let tried = Instant::now();
+            let outcome = health::probe(self.server, probe).await;
+            let pause = pace.pause(&outcome, tried, Instant::now());
+            let trouble = match outcome {
                 Outcome::Passed => return,
-                Outcome::Failed(trouble) | Outcome::Unknown(trouble) => trouble,
+                Outcome::Unreached(trouble)
+                | Outcome::Failed(trouble)
+                | Outcome::Unknown(trouble) => trouble,
                 Outcome::TimedOut => timed_out(probe),
             };
             if since.elapsed() > EXPLAIN_START_AFTER {
                 self.explain(&trouble);
             }
             self.start_trouble.replace(Some(trouble));
-            sleep(health::pause_while_starting(probe, since.elapsed())).await;
+            sleep(pause).await;
         }
     }
 
@@ -180,7 +186,7 @@ impl Watcher<'_> {
                     continue;
                 }
                 Outcome::TimedOut => timed_out(probe),
-                Outcome::Failed(trouble) => trouble,
+                Outcome::Unreached(trouble) | Outcome::Failed(trouble) => trouble,
             };
             failures += 1;
             if failures >= probe.failures {
