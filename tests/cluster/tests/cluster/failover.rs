@@ -1,15 +1,11 @@
 //! Losing schedulers, agents and whole clusters.
 
-use berth_model::api::{DeploymentStatus, RaftRole};
+use berth_model::api::RaftRole;
 use nix::sys::signal::Signal;
 
 use crate::harness::{
-    Caller, Cluster, Dev, Sandbox, Traffic, assert_has, is_running, signal, until,
+    Caller, Cluster, Dev, Sandbox, Traffic, assert_has, is_running, pids, signal, until,
 };
-
-fn pids(deployment: &DeploymentStatus) -> Vec<u32> {
-    deployment.replicas.iter().map(|replica| replica.pid.unwrap()).collect()
-}
 
 #[tokio::test]
 async fn six_replicas_spread_over_three_zones_and_survive_the_leader() {

@@ -2,6 +2,7 @@
 
 mod access;
 mod certificates;
+mod concurrency;
 mod deploying;
 mod failover;
 mod formats;
@@ -22,3 +23,5 @@ mod recovery;
 mod replicas;
 mod scaling;
 mod serving;
+mod waiting;
+mod zero;

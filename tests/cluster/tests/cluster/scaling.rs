@@ -7,7 +7,7 @@ use berth_model::api::DeploymentStatus;
 use berth_model::units::Load;
 use berth_nvml_standin::StandIn;
 
-use crate::harness::{Dev, Sandbox, Traffic, assert_has, until};
+use crate::harness::{Dev, Sandbox, Traffic, assert_has, last_resize, until};
 
 const GPUS: usize = 4;
 const WINDOW: Duration = Duration::from_secs(5);
@@ -32,10 +32,6 @@ pub async fn dev_with_nvml(machine: &Machine) -> (Dev, StandIn) {
     let nvml = StandIn::install(&sandbox.path("nvml"), machine);
     sandbox.env = nvml.env();
     (Dev::start_in(sandbox, "--cpus 8").await, nvml)
-}
-
-fn last_resize(deployment: &DeploymentStatus) -> &str {
-    &deployment.resizes.last().unwrap().reason
 }
 
 #[tokio::test]

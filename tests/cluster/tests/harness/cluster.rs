@@ -72,6 +72,15 @@ impl Berth {
         until(what, find, |found| found.as_ref().is_some_and(&holds)).await.unwrap()
     }
 
+    pub async fn until_at_zero(&self, name: &str) -> DeploymentStatus {
+        self.until(name, "it is at zero", |it| it.desired == 0 && it.replicas.is_empty()).await
+    }
+
+    pub async fn until_waiting(&self, name: &str, count: usize) -> DeploymentStatus {
+        let what = format!("{count} requests wait");
+        self.until(name, &what, |it| it.waiting.map(f64::round) == Some(count as f64)).await
+    }
+
     /// One of the variables that `berth env` prints.
     pub async fn env(&self, name: &str) -> String {
         let (exports, prefix) = (self.run("env").await.ok(), format!("export {name}="));
@@ -97,6 +106,19 @@ impl Berth {
     pub async fn join_token(&self, role: &str) -> String {
         self.run(&format!("token join --role {role}")).await.ok().trim().into()
     }
+}
+
+pub fn pids(deployment: &DeploymentStatus) -> Vec<u32> {
+    deployment.replicas.iter().map(|replica| replica.pid.unwrap()).collect()
+}
+
+/// What it has been resized to, oldest first.
+pub fn counts(deployment: &DeploymentStatus) -> Vec<u32> {
+    deployment.resizes.iter().map(|resize| resize.to).collect()
+}
+
+pub fn last_resize(deployment: &DeploymentStatus) -> &str {
+    &deployment.resizes.last().unwrap().reason
 }
 
 /// Fields drop in order, so services end before the sandbox is cleared.

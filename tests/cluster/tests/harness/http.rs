@@ -5,16 +5,23 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use anyhow::{Result, ensure};
 use berth_proxy::body::{self, Body};
+use bytes::Bytes;
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsConnector;
 
 use super::{PATIENCE, until_true};
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 #[derive(Clone)]
 pub struct Caller {
@@ -36,19 +43,25 @@ impl Caller {
     }
 
     pub async fn connect(&self) -> Result<SendRequest<Body>> {
-        async fn over(
-            stream: impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin + Send + 'static,
-        ) -> Result<SendRequest<Body>> {
-            let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-            tokio::spawn(connection);
-            Ok(sender)
-        }
+        let (sender, connection) = http1::handshake(TokioIo::new(self.dial().await?)).await?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
+    pub async fn connect_http2(&self) -> http2::SendRequest<Body> {
+        let stream = TokioIo::new(self.dial().await.unwrap());
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+        tokio::spawn(connection);
+        sender
+    }
+
+    async fn dial(&self) -> Result<Box<dyn Stream>> {
         let stream = TcpStream::connect(&self.address).await?;
         stream.set_nodelay(true)?;
         let host = self.address.rsplit_once(':').unwrap().0.to_owned();
         match &self.tls {
-            Some(tls) => over(tls.connect(host.try_into()?, stream).await?).await,
-            None => over(stream).await,
+            Some(tls) => Ok(Box::new(tls.connect(host.try_into()?, stream).await?)),
+            None => Ok(Box::new(stream)),
         }
     }
 
@@ -74,6 +87,19 @@ impl Caller {
         (response.status().as_u16(), Self::text(response.into_body()).await)
     }
 
+    /// POSTs `count` copies at once. Their clients leave if the set is dropped.
+    pub fn post_many(&self, count: usize, path: &str, sent: Bytes) -> JoinSet<(u16, Bytes)> {
+        let post = |_| {
+            let request = self.request("POST", path, body::boxed(Full::new(sent.clone())));
+            let caller = self.clone();
+            async move {
+                let answer = caller.send(request).await;
+                (answer.status().as_u16(), answer.collect().await.unwrap().to_bytes())
+            }
+        };
+        (0..count).map(post).collect()
+    }
+
     /// What the test model says of itself and of the request.
     pub async fn describe(&self, path: &str) -> serde_json::Value {
         let (status, text) = self.get(path).await;
@@ -89,7 +115,7 @@ impl Caller {
         answer
     }
 
-    pub async fn chunk(answer: &mut Incoming) -> bytes::Bytes {
+    pub async fn chunk(answer: &mut Incoming) -> Bytes {
         let frame = tokio::time::timeout(PATIENCE, answer.frame()).await.expect("no chunk");
         frame.unwrap().unwrap().into_data().unwrap()
     }

@@ -10,7 +10,7 @@ mod sandbox;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-pub use self::cluster::{Berth, Cluster, Dev};
+pub use self::cluster::{Berth, Cluster, Dev, counts, last_resize, pids};
 pub use self::http::{Caller, Traffic};
 pub use self::network::Network;
 pub use self::sandbox::{Output, Sandbox, Service, is_running, signal};
