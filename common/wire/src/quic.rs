@@ -82,7 +82,13 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(ca: &[u8], own: Option<LiveCertificate>) -> Result<Self> {
-        let tls = QuicClientConfig::try_from(tls::client(ca, own, &protocol::VERSIONS)?)?;
+        Self::up_to_format(berth_model::format::LATEST, ca, own)
+    }
+
+    /// As an earlier release dials.
+    pub fn up_to_format(newest: u8, ca: &[u8], own: Option<LiveCertificate>) -> Result<Self> {
+        let offered = &protocol::VERSIONS[protocol::VERSIONS.len() - usize::from(newest)..];
+        let tls = QuicClientConfig::try_from(tls::client(ca, own, offered)?)?;
         let mut config = quinn::ClientConfig::new(Arc::new(tls));
         config.transport_config(transport(8));
         Ok(Self { config, v4: OnceLock::new(), v6: OnceLock::new() })

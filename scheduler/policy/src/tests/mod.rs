@@ -1,6 +1,7 @@
 //! The rules, each tried on a fleet whose agents do at once as they are told.
 
 mod adaptive;
+mod backlogs;
 mod concurrency;
 mod containers;
 mod deploying;

@@ -33,7 +33,7 @@ pub async fn set_quota(
     if let Some(kind) = gpus.keys().find(|kind| !offered.contains(kind.as_str())) {
         let offered = Vec::from_iter(offered).join(", ");
         let message = format!(
-            "no host has a GPU of type {kind} (there are: {offered}); --force sets it anyway"
+            "no host has a GPU of type {kind} (the fleet has [{offered}]); --force sets it anyway"
         );
         refuse_unless(caller.options.force, message)?;
     }

@@ -7,7 +7,7 @@ use berth_model::routes::RouteTable;
 use berth_model::units::Timestamp;
 use berth_wire::authority::Authority;
 use berth_wire::clock::wall_now;
-use berth_wire::disk::{self, Record};
+use berth_wire::disk::Record;
 use berth_wire::identity::Identity;
 use berth_wire::tls::certificate_to_pem;
 
@@ -49,11 +49,7 @@ async fn certificates_renew_under_load() {
 async fn a_cluster_whose_certificates_have_all_expired_recovers_and_restarts_no_model() {
     let mut cluster = Cluster::start(1, &["a"]).await;
     let gateway = cluster.add_gateway().await;
-    let export = cluster.caller().await;
-    let export = export.send(export.request("GET", "/api/v1/export", Default::default())).await;
-    let export = http_body_util::BodyExt::collect(export).await.unwrap().to_bytes();
-    let (state, _ca, key): (berth_model::state::State, Vec<u8>, _) =
-        disk::unseal(berth_model::format::LATEST, &export).unwrap();
+    let (state, key) = cluster.export().await;
     let authority = Authority::unseal(&state.sealed_ca_key, &key).unwrap();
     const OVER_A_YEAR: Duration = Duration::from_secs(400 * 24 * 3600);
     cluster.deploy("m", "").await;

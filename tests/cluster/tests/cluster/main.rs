@@ -19,6 +19,7 @@ mod old_supervisors;
 mod placing;
 mod probes;
 mod protocol;
+mod quotas;
 mod recovery;
 mod replicas;
 mod scaling;

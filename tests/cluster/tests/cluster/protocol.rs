@@ -1,10 +1,13 @@
 //! What the cluster's ports do with callers that are wrong, broken or silent.
 
+use berth_model::assignment::Assignments;
 use berth_model::command::{CLUSTER_VERSION, SchedulerRecord};
 use berth_model::ids::Address;
+use berth_model::report::{HostReport, Life, ReplicaReport};
+use berth_wire::codec;
 use berth_wire::disk::Record;
 use berth_wire::identity::{Credential, Identity};
-use berth_wire::protocol::{Answer, Hello, Purpose, Subscription};
+use berth_wire::protocol::{Answer, Down, Hello, Purpose, Subscription};
 use berth_wire::quic::{self, Call, Dialer};
 use berth_wire::tls::LiveCertificate;
 use tokio::io::AsyncReadExt;
@@ -80,6 +83,36 @@ async fn garbled_oversized_and_cut_off_frames_end_only_their_own_connection() {
     }
     cluster.berth.sandbox.restart(&mut cluster.agents[0]);
     cluster.deploy("m", "").await;
+}
+
+#[tokio::test]
+async fn an_agent_of_format_1_is_heard_and_sent_what_it_can_read() {
+    let mut cluster = Cluster::start(1, &["a"]).await;
+    cluster.deploy("m", "").await;
+    cluster.agents[0].kill();
+    let agent = agent_of(&cluster);
+    let own = LiveCertificate::new(agent.credential()).unwrap();
+    let dialer = Dialer::up_to_format(1, agent.ca(), Some(own)).unwrap();
+    let hello = Hello { epoch: 1, purpose: Purpose::Assignments(subscription()) };
+    let connection = dialer.connect(&address_of(&cluster)).await.unwrap();
+    let (mut call, _) = quic::greet(connection, &hello).await.unwrap();
+    let assigned: Assignments = loop {
+        let down = codec::read_in(1, &mut call.receive, codec::SMALL_FRAME).await.unwrap();
+        if let Down::Update(assigned) = down {
+            break assigned;
+        }
+    };
+
+    let life = Life { restarts: 77, ..Life::default() };
+    let replica = ReplicaReport { life, ..ReplicaReport::default() };
+    let report = HostReport {
+        inventory: cluster.export().await.0.hosts[&agent.id()].inventory.clone(),
+        stamp: assigned.stamp,
+        usage: Default::default(),
+        replicas: assigned.replicas.into_keys().map(|id| (id, replica.clone())).collect(),
+    };
+    call.send.write_all(&codec::frame_in(1, &report)).await.unwrap();
+    cluster.until("m", "its report shows", |it| it.replicas[0].restarts == 77).await;
 }
 
 #[tokio::test]

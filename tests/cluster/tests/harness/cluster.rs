@@ -3,6 +3,10 @@
 use std::ops::Deref;
 
 use berth_model::api::{DeploymentStatus, Presence, RaftRole, Status};
+use berth_model::format;
+use berth_model::state::State;
+use berth_wire::cipher::CipherKey;
+use berth_wire::disk;
 
 use super::{Caller, Output, Sandbox, Service, until, until_true};
 
@@ -101,6 +105,15 @@ impl Berth {
     /// Through a scheduler's own port.
     pub async fn caller(&self) -> Caller {
         self.caller_at(self.env("BERTH_API").await.trim_start_matches("https://")).await
+    }
+
+    /// The replicated state, and the cluster key.
+    pub async fn export(&self) -> (State, CipherKey) {
+        let caller = self.caller().await;
+        let export = caller.send(caller.request("GET", "/api/v1/export", Default::default())).await;
+        let export = http_body_util::BodyExt::collect(export).await.unwrap().to_bytes();
+        let (state, _ca, key): (_, Vec<u8>, _) = disk::unseal(format::LATEST, &export).unwrap();
+        (state, key)
     }
 
     pub async fn join_token(&self, role: &str) -> String {

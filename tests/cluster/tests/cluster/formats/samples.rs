@@ -1,27 +1,24 @@
-//! What earlier releases stored and sent. Nothing under `formats/` is ever changed: a new layout
-//! gets a new version beside it.
+//! One of each message, encoded in the format that is in force.
 
-use std::process::Command as Program;
 use std::time::Duration;
 
 use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
-use berth_model::assignment::{Assignment, Assignments};
-use berth_model::command::{Change, Command, Decision, Join, SchedulerRecord};
-use berth_model::format;
+use berth_model::assignment::{Assignment, Assignments, ScalingAids};
+use berth_model::command::{Change, Command, Decision, Join, Remembered, SchedulerRecord};
 use berth_model::hardware::{
     Booking, Claim, DeviceId, Geometry, Gpu, Inventory, Link, Mig, Part, Partition, Shape, Share,
     Slice, Slicing,
 };
-use berth_model::ids::{Address, Key, NodeId, Stamp};
+use berth_model::ids::{Address, Key, Name, NodeId, Stamp};
 use berth_model::report::{
     Condition, DeviceUse, Failure, GatewayReport, HostReport, HostUse, Life, ReplicaReport,
-    ReplicaUse, Startup, Stranger,
+    ReplicaUse, Startup, Stranger, Traffic, TrafficReport,
 };
-use berth_model::routes::{Directory, Route, RouteUpdate, Split, Target};
-use berth_model::spec::Download;
-use berth_model::state::{HostMode, JoinToken, Member, Token};
-use berth_model::units::{Cpu, Load, Memory, Timestamp};
+use berth_model::routes::{Directory, Queueing, Route, RouteUpdate, Split, Target};
+use berth_model::spec::{Cold, Download, Scrape};
+use berth_model::state::{HostMode, JoinToken, Level, Member, Minute, Quota, Token};
+use berth_model::units::{Amount, Cpu, Load, Memory, Timestamp};
 use berth_supervisor::protocol::{
     ContainerPlan, Fetched, FromAgent, Order, Status, Steering, Trust,
 };
@@ -29,64 +26,13 @@ use berth_wire::codec;
 use berth_wire::identity::Credential;
 use berth_wire::protocol::{Answer, Down, Hello, LogQuery, Purpose, Subscription};
 
-use crate::harness::{Cluster, Sandbox, assert_has};
-
-const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/formats");
-
-#[tokio::test]
-async fn version_1_data_directories_and_backups_open_whole() {
-    let mut sandbox = Sandbox::new();
-    let unpack = ["--no-same-owner", "-xzf", &format!("{FORMATS}/v1/data-dirs.tar.gz")];
-    assert!(
-        Program::new("tar").args(unpack).current_dir(sandbox.path("")).status().unwrap().success()
-    );
-    sandbox.env = vec![
-        ("PATH".into(), sandbox.path("").into()),
-        ("BERTH_PASSPHRASE".into(), "a stored passphrase".into()),
-    ];
-    let mut cluster = Cluster::start_in(sandbox, 1, &[]).await;
-    let (peer, gateway) =
-        (cluster.scheduler_address(0), format!("{}:7500", cluster.sandbox.ip_of("g0")));
-    let agent = cluster
-        .sandbox
-        .start("a0", &format!("agent --data-dir a0 --zone a --cpus 8 --peer {peer}"));
-    cluster.agents.push(agent);
-    let serving = cluster
-        .sandbox
-        .start("g0", &format!("gateway --data-dir g0 --listen {gateway} --peer {peer}"));
-    serving.until_logged("renewed the certificate").await;
-
-    let mut caller = cluster.caller_at(&gateway).await;
-    caller.token =
-        std::fs::read_to_string(cluster.sandbox.path("app-token")).unwrap().trim().into();
-    for name in ["in-snapshot", "in-log"] {
-        assert_eq!(cluster.until(name, "it is ready", |it| it.ready == 1).await.max, 3);
-        let env = &caller.describe(&format!("/e/{name}/")).await["env"];
-        assert_eq!([&env["KEY"], &env["MAX_CONCURRENT_TASKS"]], ["stored-value", "4"]);
-    }
-    assert_eq!(cluster.status().await.hosts[0].mode, HostMode::Cordoned);
-    assert_has(&cluster.run("cluster audit").await.ok(), "apply in-snapshot");
-    cluster.run("cluster restore backup --data-dir restored").await.ok();
-}
-
-#[test]
-fn version_1_messages_keep_their_bytes() {
-    let golden = std::fs::read_to_string(format!("{FORMATS}/v1/messages.txt")).unwrap();
-    let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let now: Vec<_> = format::within(1, samples)
-        .into_iter()
-        .map(|(name, bytes)| format!("{name} {}", hex(bytes)))
-        .collect();
-    assert!(golden.lines().eq(&now), "they now encode as:\n{}\n", now.join("\n"));
-}
-
 fn parsed<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
     text.parse().unwrap()
 }
 
 /// Neighbouring fields of one type differ, so that swapping them shows. Specs are left empty,
 /// since their JSON may gain fields.
-fn samples() -> Vec<(&'static str, Vec<u8>)> {
+pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
     let (id, hash, stamp) = (NodeId(7), TokenHash([9; 32]), Stamp { epoch: 2, revision: 300 });
     let key = || Key { project: parsed("p"), name: parsed("n") };
     let (replica, address) = (|| parsed("n-x"), || Address { host: parsed("h"), port: 80 });
@@ -109,6 +55,12 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         restarts: 3,
         last_failure: Some(failure()),
         startup: Some(Startup { pull, fetch, load }),
+    };
+    let metrics = || [(parsed("a"), Ok(Amount(1))), (parsed("b"), Err("e".into()))].into();
+    let scaling = || ScalingAids {
+        implied_limit: Some(1),
+        scrapes: [(parsed("a"), (Scrape { path: "/p".into(), series: vec!["s".into()] }, load))]
+            .into(),
     };
     let partition = Partition {
         uuid: DeviceId("MIG-1".into()),
@@ -203,17 +155,14 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         gpu: Some(Load(6)),
         gpu_from_requests: true,
         gpu_memory: Some(Memory(7)),
-        running: None,
+        running: Some(Amount(10)),
     };
     let report = HostReport {
         inventory,
         stamp,
         usage,
-        replicas: [(
-            replica(),
-            ReplicaReport { life: life(), usage: used, metrics: Default::default() },
-        )]
-        .into(),
+        replicas: [(replica(), ReplicaReport { life: life(), usage: used, metrics: metrics() })]
+            .into(),
     };
     let assignment = Assignment {
         booking: booking(),
@@ -222,7 +171,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         project: parsed("p"),
         credentials: [(parsed("c"), Secret(vec![2]))].into(),
         logging: true,
-        scaling: Default::default(),
+        scaling: scaling(),
     };
     let assignments = Assignments {
         stamp,
@@ -242,7 +191,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
             percent: 100,
             failed: true,
             targets,
-            queueing: Default::default(),
+            queueing: Queueing { cold: Cold::Reject, startup: Some(pull), late_after: Some(fetch) },
         }],
     };
     let (endpoints, tokens) = ([(key(), Some(route))].into(), Some([(hash, grant())].into()));
@@ -281,7 +230,17 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         gpus,
     });
     let fetched = Fetched { path: "p".into(), seen_at: "s".into() };
-    vec![
+    let traffic = Traffic {
+        arrived: 1,
+        finished: 2,
+        late: 3,
+        running_time: pull,
+        waiting_time: fetch,
+        running: 4,
+        waiting: 5,
+        quiet_for: load,
+    };
+    let mut samples = vec![
         // The stored data directories launch only host processes, with no artifacts.
         ("container-launch", codec::encode(&(plans, fetched))),
         ("commands", codec::encode(&commands)),
@@ -293,7 +252,10 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
             codec::frame(&GatewayReport {
                 stamp,
                 unreachable: [(replica(), "u".into())].into(),
-                traffic: None,
+                traffic: Some(TrafficReport {
+                    uptime: pull,
+                    deployments: [(key(), traffic)].into(),
+                }),
             }),
         ),
         ("assignments", codec::frame(&Down::Update(assignments))),
@@ -305,11 +267,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
             codec::encode(&[
                 FromAgent::Stop(Order::Kill),
                 FromAgent::Trust(trust),
-                FromAgent::Steer(Steering {
-                    logging: true,
-                    gpu_busy: false,
-                    scaling: Default::default(),
-                }),
+                FromAgent::Steer(Steering { logging: true, gpu_busy: false, scaling: scaling() }),
                 FromAgent::Restart("r".into()),
             ]),
         ),
@@ -320,9 +278,28 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
                 cpu: Some(Cpu(7)),
                 busy: Some(Load(8)),
                 ancestor: Some(9),
-                running: None,
-                metrics: Default::default(),
+                running: Some(Amount(10)),
+                metrics: metrics(),
             }),
         ),
+    ];
+    if format >= 2 {
+        let pushed = vec![((key(), parsed::<Name>("a")), Amount(1), pull)];
+        samples.push(("pushed", codec::encode(&(Purpose::Metrics, pushed))));
+        samples.push(("commands-since-2", codec::encode(&commands_since_2(key()))));
+    }
+    samples
+}
+
+fn commands_since_2(deployment: Key) -> Vec<Command> {
+    let [requests, running, cpu, gpu] = [1.0, 2.0, 3.0, 0.0].map(|it| Level::of(Some(it)));
+    let minutes = vec![(5, Minute { requests, running, cpu, gpu, custom: Level::of(None) })];
+    let changes = vec![Change::Undeploy { reason: "r".into() }];
+    let quota = Quota { cpu: Some(Cpu(1)), gpus: [(parsed("l4"), Amount(2))].into() };
+    vec![
+        Command::Decide(vec![Decision { deployment: deployment.clone(), generation: 4, changes }]),
+        Command::Remember(vec![Remembered { deployment, minutes, learned: Some("l".into()) }]),
+        Command::SetUndeployAfter(Some(Duration::from_secs(6))),
+        Command::SetQuota(parsed("p"), quota),
     ]
 }

@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use berth_model::ids::Name;
+use berth_model::report::Life;
+use berth_model::units::Amount;
+
+use super::fleet::{Fleet, key, usage};
+use crate::Measured;
+
+const PUSHED: &str =
+    "utilization: {window: 1m, metrics: {jobs: {target: 10, push: true, staleAfter: 30s}}}";
+const SCRAPED: &str =
+    "max: 20, utilization: {window: 1m, metrics: {jobs: {target: 10, replica: {series: [a]}}}}";
+
+fn jobs() -> Name {
+    "jobs".parse().unwrap()
+}
+
+impl Fleet {
+    fn push(&mut self, count: u64, age: u64) {
+        let (amount, at) = (Amount::whole(count), self.now - Duration::from_secs(age));
+        self.seen.hear_metric(key("m"), jobs(), Ok(Measured { amount, at }));
+    }
+
+    fn keep_pushing(&mut self, count: u64, seconds: u64) {
+        for _ in 0..seconds {
+            self.push(count, 0);
+            self.run(1);
+        }
+    }
+}
+
+#[test]
+fn requests_a_minute_are_summed_over_gateways_and_replace_the_default_metrics() {
+    let mut fleet = Fleet::scaling(1, "", "max: 20, utilization: {requestsPerMinute: 120}");
+    (fleet.gateways[0].rate, fleet.gateways[1].rate, fleet.usage) = (4, 6, usage(900, None));
+    fleet.run(30);
+    assert_eq!(fleet.explain("m").count, "600 requests a minute / target 120 -> 5");
+    assert_eq!(fleet.desired("m"), 5);
+}
+
+#[test]
+fn a_backlog_is_shared_among_replicas_and_a_slow_start_orders_it_once() {
+    let mut fleet = Fleet::scaling(1, "", &format!("max: 20, {PUSHED}"));
+    fleet.newcomers = Life::default();
+    fleet.keep_pushing(61, 300);
+    assert_eq!((fleet.desired("m"), &*fleet.explain("m").count), (7, "jobs 61 / target 10 -> 7"));
+    fleet.keep_pushing(0, 75);
+    assert_eq!(fleet.desired("m"), 1);
+}
+
+#[test]
+fn a_stale_number_is_unknown_and_neither_grows_nor_shrinks_it() {
+    let mut fleet = Fleet::scaling(4, "", &format!("max: 20, {PUSHED}"));
+    fleet.push(500, 31);
+    assert_eq!(fleet.next_resize(100), None);
+    fleet.push(0, 0);
+    assert_eq!(fleet.next_resize(300), None);
+    fleet.assert_explains("metric jobs is unknown, so nothing shrinks: its last value is 5m old");
+    fleet.seen.hear_metric(key("m"), jobs(), Err("it timed out".into()));
+    fleet.assert_explains("nothing shrinks: it timed out");
+}
+
+#[test]
+fn a_backlog_wakes_it_and_keeps_it_up_and_an_unknown_one_is_not_empty() {
+    let mut fleet = Fleet::scaling(
+        1,
+        "",
+        &format!("min: 0, max: 3, zero: {{idle: 40s, minUptime: 0s}}, {PUSHED}"),
+    );
+    assert_eq!(fleet.next_resize(100), None);
+    fleet.keep_pushing(0, 1);
+    assert_eq!((fleet.desired("m"), fleet.next_resize(100)), (0, None));
+    fleet.keep_pushing(1, 1);
+    assert_eq!(fleet.desired("m"), 1);
+    fleet.keep_pushing(1, 200);
+    fleet.keep_pushing(0, 39);
+    assert_eq!(fleet.desired("m"), 1);
+    fleet.keep_pushing(0, 1);
+    assert_eq!(fleet.desired("m"), 0);
+}
+
+#[test]
+fn one_replica_that_cannot_be_scraped_blocks_shrinking_but_not_growth() {
+    let mut fleet = Fleet::scaling(3, "", SCRAPED);
+    let silent = fleet.replicas("m")[0].id.clone();
+    fleet.metrics_of.insert(silent.clone(), [(jobs(), Err("it timed out".into()))].into());
+    fleet.metrics.insert(jobs(), Ok(Amount(0)));
+    assert_eq!(fleet.next_resize(300), None);
+    fleet.assert_explains(&format!("replica {silent}: it timed out"));
+    fleet.newcomers = Life::default();
+    fleet.metrics.insert(jobs(), Ok(Amount::whole(30)));
+    fleet.run(30);
+    fleet.assert_explains("jobs 60 summed over ready replicas / target 10 -> 6");
+    assert_eq!(fleet.desired("m"), 6);
+}
