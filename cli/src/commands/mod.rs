@@ -9,6 +9,7 @@ mod host;
 mod metric;
 mod progress;
 mod quota;
+mod recommend;
 mod status;
 mod why;
 
@@ -63,6 +64,8 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
     },
+    /// Replay a deployment's history, and say which scaling settings would have cost least.
+    Recommend(recommend::Recommend),
     /// Print the latest output of a deployment's replicas.
     Logs {
         name: Name,
@@ -108,7 +111,7 @@ pub enum Command {
     Env,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Scope {
     /// [default: the token's project, or else `default`]
     #[arg(long, global = true, env = "BERTH_PROJECT")]
@@ -150,6 +153,7 @@ impl Command {
             Self::Logs { name, tail, replica, scope } => {
                 logs(&mut scope.client()?, &name, tail, replica).await?
             }
+            Self::Recommend(command) => command.run().await?,
             Self::Gpus(command) => command.run(&mut client()?).await?,
             Self::Metric { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Token(command) => command.run(&mut client()?).await?,

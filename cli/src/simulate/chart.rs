@@ -204,7 +204,8 @@ mod tests {
             gpu: None,
         };
         let arrivals = Arrivals::spread(Timestamp(0), 1, &load);
-        let case = Case { arrivals, server, budget: Default::default(), warm_up: 0 };
+        let case =
+            Case { arrivals, server, budget: Default::default(), warm_up: 0, first_count: 0 };
         let mut outcome = case.replay(&Default::default());
         outcome.timeline.extend([(500, 7), (501, 1)]);
         let highest =

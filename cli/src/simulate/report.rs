@@ -126,7 +126,7 @@ fn rounded(number: f64) -> f64 {
 
 impl Report {
     pub fn new(name: Name, case: &Case, load: String, basis: String) -> Self {
-        let Case { arrivals, server, budget, warm_up } = case;
+        let Case { arrivals, server, budget, warm_up, .. } = case;
         let scored_requests = case.scored().map(u64::from).sum();
         Self {
             name,

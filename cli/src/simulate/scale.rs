@@ -69,7 +69,8 @@ pub fn run(flags: Flags) -> Result<()> {
         seconds if seconds >= 1200 => 600,
         _ => 0,
     };
-    let case = Case { arrivals: trace.arrivals, server, budget: flags.terms.budget(own), warm_up };
+    let (arrivals, budget) = (trace.arrivals, flags.terms.budget(own));
+    let case = Case { arrivals, server, budget, warm_up, first_count: 0 };
     ensure!(case.scored().next().is_some(), "the trace has no count for any time that is scored");
 
     let mut taken = vec![("--file", &*flags.file), ("--trace", &flags.trace)];

@@ -7,6 +7,7 @@ pub mod assignment;
 pub mod command;
 pub mod format;
 pub mod hardware;
+pub mod history;
 pub mod ids;
 pub mod json_inside;
 pub mod limits;

@@ -32,6 +32,12 @@ pub fn gather(
     }
     let mut reading = count_of(rows.len(), "row");
     let (width, buckets) = match layout.count {
+        None if !hints.row_per_request && width_of(&rows).is_ok() => {
+            return Err(Fault(
+                first.at,
+                format!("has even times and no counts: add them; {IF_A_LOG}"),
+            ));
+        }
         None => {
             reading += " of one request each";
             (1, by_second(&rows)?)
@@ -82,6 +88,10 @@ fn steps(pair: &[Row], width: usize) -> Option<usize> {
 
 /// In seconds: the usual distance between rows, or the least if most are missing.
 fn width_of(rows: &[Row]) -> Result<usize, Fault> {
+    if rows.len() > 1 && rows[rows.len() - 1].time - rows[0].time < 500 {
+        let fix = "write dates as dates, and not as a spreadsheet's day numbers";
+        return Err(Fault(rows[1].at, format!("all the times lie within a second: {fix}")));
+    }
     if let Some(pair) = rows.windows(2).find(|pair| pair[0].time == pair[1].time) {
         let fix = "export one series, with a zone on each time if the clocks went back";
         return Err(Fault(

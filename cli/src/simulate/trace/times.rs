@@ -14,7 +14,7 @@ use super::quoted;
 const PLAUSIBLE: Range<f64> = 631_152_000.0..4_102_444_800.0;
 const MAX_FROM_ZERO_SECONDS: f64 = 1e7;
 /// Those that cannot be misread, unlike 01/02/2024.
-const DATES: [&str; 3] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"];
+const DATES: [&str; 4] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y"];
 const CLOCKS: [&str; 2] = ["%H:%M:%S%.f", "%H:%M"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

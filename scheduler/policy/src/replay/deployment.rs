@@ -9,7 +9,7 @@ use berth_model::spec::Scaling;
 use berth_model::state::Past;
 use berth_model::units::{Amount, Timestamp};
 
-use super::Server;
+use super::{Case, Server};
 use crate::{Flow, Sample, Scaler, Subject, Total};
 
 pub struct Deployment<'a> {
@@ -29,11 +29,14 @@ pub struct Deployment<'a> {
 }
 
 impl<'a> Deployment<'a> {
-    pub fn new(scaling: &'a Scaling, server: &'a Server, start: Timestamp) -> Self {
+    pub fn new(scaling: &'a Scaling, case: &'a Case) -> Self {
+        let (server, start, (min, max)) =
+            (&case.server, case.arrivals.start(), scaling.widest_bounds());
         let mut past = Past::default();
         past.record_startup(server.startup);
         // A deploy starts replicas even where min is 0.
-        let ready = scaling.at_zero().map_or(scaling.widest_bounds().0, |zero| zero.initial);
+        let ready =
+            scaling.at_zero().map_or(min, |zero| zero.initial).max(case.first_count.min(max));
         Self {
             scaling,
             server,
@@ -98,7 +101,7 @@ impl<'a> Deployment<'a> {
     pub fn observe(&mut self, flow: Flow) {
         let busy = (flow.running / self.server.slots).min(self.ready.into());
         let total = |when_full: Option<f64>| Total {
-            amount: Amount::of(busy * when_full.unwrap_or(0.0)),
+            amount: Amount::of((busy * when_full.unwrap_or(0.0)).min(self.ready.into())),
             complete: when_full.is_some() && self.ready > 0,
         };
         (self.sample.cpu, self.sample.gpu) = (total(self.server.cpu), total(self.server.gpu));

@@ -3,8 +3,10 @@
 mod arrivals;
 mod deadline;
 mod deployment;
+mod measure;
 mod queue;
 mod rivals;
+mod search;
 #[cfg(test)]
 mod tests;
 
@@ -15,8 +17,10 @@ use berth_model::spec::{Adaptive, Cold, Scaling};
 pub use self::arrivals::Arrivals;
 use self::deadline::Deadline;
 use self::deployment::Deployment;
+pub use self::measure::{Given, Measurement, measure};
 use self::queue::Queue;
 pub use self::rivals::Rival;
+pub use self::search::{Candidate, Range, search};
 use crate::{Flow, Scaler};
 
 /// How one replica serves.
@@ -49,6 +53,8 @@ pub struct Case {
     pub budget: Adaptive,
     /// Seconds at the start that are replayed and not scored.
     pub warm_up: usize,
+    /// How many replicas are there at second 0, if that is more than a deploy starts.
+    pub first_count: u32,
 }
 
 /// Totals over the scored seconds.
@@ -88,7 +94,7 @@ pub struct Outcome {
     pub score: Score,
     /// The count at second 0, and each change with its second.
     pub timeline: Vec<(usize, u32)>,
-    /// Whether scored or not.
+    /// By when they arrived, whether scored or not.
     pub late_by_minute: Vec<f64>,
 }
 
@@ -108,14 +114,15 @@ impl Case {
     }
 
     /// `None`, and sooner, if it misses the budget.
-    pub fn score_within_budget(&self, scaling: &Scaling) -> Option<Score> {
+    fn within_budget(&self, scaling: Scaling) -> Option<Candidate> {
         let requests = self.scored().map(u64::from).sum::<u64>() as f64;
         let has_missed = |so_far: &Score| !Score { requests, ..*so_far }.keeps(&self.budget);
-        Some(self.replay_until(scaling, has_missed).score).filter(|score| !has_missed(score))
+        let score = self.replay_until(&scaling, has_missed).score;
+        (!has_missed(&score)).then_some((scaling, score))
     }
 
     fn replay_until(&self, scaling: &Scaling, has_seen_enough: impl Fn(&Score) -> bool) -> Outcome {
-        let mut deployment = Deployment::new(scaling, &self.server, self.arrivals.start());
+        let mut deployment = Deployment::new(scaling, self);
         let (mut scaler, mut queue) = (Scaler::default(), Queue::new(&self.server));
         let mut scored = Deadline::new(self.budget.wait);
         // The policy is told of what is late by its own terms, whatever it is scored by.
@@ -152,7 +159,9 @@ impl Case {
                 complete: true,
             });
 
-            late_by_minute[second / 60] += late;
+            let arrived_at = second.saturating_sub(self.budget.wait.as_secs() as usize);
+            late_by_minute[arrived_at / 60] += late - f64::from(refused);
+            late_by_minute[second / 60] += f64::from(refused);
             if self.is_scored(second) {
                 score.requests += f64::from(arrived);
                 score.late += late;

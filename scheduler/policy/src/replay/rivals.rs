@@ -2,7 +2,7 @@
 
 use berth_model::spec::{Concurrency, Scaling, Utilization};
 
-use super::{Case, Score, last_to_succeed};
+use super::{Candidate, Case, last_to_succeed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rival {
@@ -34,14 +34,11 @@ impl Rival {
     }
 }
 
-pub(super) fn fixed(count: u32) -> Scaling {
+fn fixed(count: u32) -> Scaling {
     Scaling { min: count, max: count, ..Scaling::default() }
 }
 
 /// That keeps the budget.
-pub(super) fn smallest_fleet(case: &Case, min: u32, max: u32) -> Option<(Scaling, Score)> {
-    last_to_succeed(max + 1 - min, |fewer| {
-        let scaling = fixed(max - fewer);
-        case.score_within_budget(&scaling).map(|score| (scaling, score))
-    })
+pub(super) fn smallest_fleet(case: &Case, min: u32, max: u32) -> Option<Candidate> {
+    last_to_succeed(max + 1 - min, |fewer| case.within_budget(fixed(max - fewer)))
 }

@@ -4,6 +4,7 @@ mod access;
 mod caller;
 mod cluster;
 mod deployments;
+mod history;
 mod limits;
 mod logs;
 mod metrics;
@@ -46,6 +47,7 @@ pub fn router(node: Arc<Node>, metrics: Arc<Metrics>, dev: bool) -> Router {
         .route("/status", get(overview::status))
         .route("/apply", post(deployments::apply))
         .route("/deployments/{name}", get(deployments::watch).delete(deployments::delete))
+        .route("/deployments/{name}/history", get(history::get))
         .route("/deployments/{name}/logs", get(logs::tail))
         .route("/deployments/{name}/metrics/{metric}", put(metrics::push))
         .route("/join-tokens", post(access::create_join_token))

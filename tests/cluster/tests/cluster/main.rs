@@ -24,5 +24,6 @@ mod recovery;
 mod replicas;
 mod scaling;
 mod serving;
+mod simulating;
 mod waiting;
 mod zero;

@@ -1,20 +1,13 @@
 use std::time::Duration;
 
-use berth_model::spec::{Adaptive, Scaling};
-use berth_model::units::Timestamp;
+use berth_model::spec::Adaptive;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::{MONDAY, scaling};
+use crate::replay::*;
 
-/// 2024-01-01, at midnight UTC.
-pub const MONDAY: Timestamp = Timestamp(1_704_067_200_000);
 const HOUR: usize = 3600;
-
-pub fn scaling(text: &str) -> Scaling {
-    let spec = format!("name: m\ncommand: [x]\nscaling: {text}");
-    berth_spec::parse(spec.as_bytes()).unwrap().remove(0).settings.scaling
-}
 
 fn case(slots: u32, service_seconds: f64, load: impl IntoIterator<Item = u32>) -> Case {
     let buckets: Vec<_> = load.into_iter().map(|count| Some(count.into())).collect();
@@ -27,7 +20,7 @@ fn case(slots: u32, service_seconds: f64, load: impl IntoIterator<Item = u32>) -
         gpu: None,
     };
     let arrivals = Arrivals::spread(MONDAY, 1, &buckets);
-    Case { arrivals, server, budget: Adaptive::default(), warm_up: 0 }
+    Case { arrivals, server, budget: Adaptive::default(), warm_up: 0, first_count: 0 }
 }
 
 fn steps(parts: &[(usize, u32)]) -> Vec<u32> {
