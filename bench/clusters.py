@@ -73,9 +73,12 @@ class Cluster(ABC):
         return self.folder / f"m{member}.log"
 
     def start(self, member: int) -> None:
+        self.launch(member, self.arguments(member))
+
+    def launch(self, member: int, arguments: list[str]) -> None:
         with self.log(member).open("ab") as log:
             self.processes[member] = subprocess.Popen(
-                [self.program, *self.arguments(member)],
+                [self.program, *arguments],
                 cwd=self.folder,
                 env={"PATH": os.environ["PATH"]},
                 stdout=log,

@@ -6,7 +6,6 @@ It runs in namespaces of its own, so it reaches only loopback and leaves no proc
 import argparse
 import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
@@ -18,19 +17,11 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from clusters import CALL_ERRORS, MEMBERS, PATIENCE_SECONDS, Berth, Cluster, Etcd
+from harness import isolate, positive, print_load, program
 
-ISOLATED = "BERTH_BENCH_ISOLATED"
 GOAL_RATIO = 0.5
 TRY_INTERVAL_SECONDS = 0.02
 TRICKLE_INTERVAL_SECONDS = 0.2
-
-
-def isolate() -> None:
-    if ISOLATED not in os.environ:
-        os.environ[ISOLATED] = "1"
-        unshare = "unshare --map-root-user --net --pid --fork --kill-child --mount-proc"
-        os.execvp("unshare", [*unshare.split(), sys.executable, "-B", *sys.argv])
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 def first_acknowledgement(cluster: Cluster, member: int) -> float:
@@ -107,18 +98,6 @@ def saturate(berth: Berth, seconds: int, loops_per_cpu: int) -> bool:
     return elections == 0 and len(latencies) == tries
 
 
-def program(name: str) -> str:
-    if found := shutil.which(name):
-        return os.path.abspath(found)
-    raise argparse.ArgumentTypeError(f"cannot find the program {name}")
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("it must be at least 1")
-    return int(text)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--berth", type=program, default="target/release/berth")
@@ -138,7 +117,7 @@ def main() -> int:
             met = compare(berth, Etcd(options.etcd, Path(folder)), options.kills)
         else:
             met = saturate(berth, options.seconds, options.loops_per_cpu)
-    print("load average: {:.1f}, {:.1f}, {:.1f}".format(*os.getloadavg()))
+    print_load()
     return 0 if met else 1
 
 
