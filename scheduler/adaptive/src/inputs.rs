@@ -42,3 +42,25 @@ pub struct Fleet<'a> {
     /// The age of each replica that is starting or pending.
     pub starting: &'a [Duration],
 }
+
+/// No reading is this large. The bound keeps sums of squares finite.
+const LARGEST: f64 = 1e9;
+
+impl Second {
+    /// Whether every count is a number that a gateway could have reported.
+    pub(crate) fn is_plausible(&self) -> bool {
+        let counts = [self.arrived, self.finished, self.late, self.running, self.waiting];
+        counts.iter().all(|count| (0.0..=LARGEST).contains(count))
+    }
+}
+
+impl Goal {
+    /// The budget. No headroom makes lateness impossible, so it is never quite zero.
+    pub(crate) fn late_share(&self) -> f64 {
+        if self.late > 1e-6 { self.late.min(1.0) } else { 1e-6 }
+    }
+
+    pub(crate) fn bound(&self, replicas: u32) -> u32 {
+        replicas.min(self.max).max(self.min)
+    }
+}
