@@ -22,7 +22,7 @@ const ASSUMED_MISS: f64 = 0.03;
 /// The assumption counts as this many misses.
 const ASSUMED_SAMPLES: f64 = 24.0;
 /// A miss of this many spreads counts half in the regressions, so that one surge does not bend them.
-const OUTLIER: f64 = 3.0;
+const OUTLIER: f64 = 6.0;
 /// The spread is at least this share of the usual miss.
 const LEAST_SPREAD: f64 = 0.5;
 
