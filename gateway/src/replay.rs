@@ -142,7 +142,10 @@ impl Body for Attempt {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if !self.data.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.data)))));
+            // hyper takes one frame more than flow control lets it send. In one piece, each refused
+            // attempt would go on to the live body, and add to what must be kept.
+            let length = self.data.len().min(HTTP1_BUFFER);
+            return Poll::Ready(Some(Ok(Frame::data(self.data.split_to(length)))));
         }
         if let Some(trailers) = self.trailers.take() {
             return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
@@ -188,6 +191,64 @@ impl Recording {
                 }
                 kept.take_if(|kept| kept.data.len() > MOST_SENT_BEFORE_ADMISSION);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use berth_proxy::hop;
+    use http::{Request, Response};
+    use http_body_util::{Empty, Full};
+    use hyper::server::conn::{http1, http2};
+    use hyper::service::service_fn;
+    use hyper_util::rt::{TokioExecutor, TokioIo};
+
+    use super::*;
+
+    fn pipe() -> (TokioIo<tokio::io::DuplexStream>, TokioIo<tokio::io::DuplexStream>) {
+        let (near, far) = tokio::io::duplex(HTTP1_BUFFER);
+        (TokioIo::new(near), TokioIo::new(far))
+    }
+
+    async fn upload(bytes: usize) -> Incoming {
+        let ((near, far), (arrive, mut arrived)) = (pipe(), tokio::sync::mpsc::unbounded_channel());
+        let hand_over = service_fn(move |request: Request<Incoming>| {
+            arrive.send(request.into_body()).unwrap();
+            std::future::pending::<Result<Response<Empty<Bytes>>, Infallible>>()
+        });
+        tokio::spawn(
+            http1::Builder::new().max_buf_size(HTTP1_BUFFER).serve_connection(far, hand_over),
+        );
+        let (mut client, connection) = hyper::client::conn::http1::handshake(near).await.unwrap();
+        tokio::spawn(connection);
+        let request = Request::post("/").body(Full::new(Bytes::from(vec![0; bytes]))).unwrap();
+        tokio::spawn(async move { client.send_request(request).await });
+        arrived.recv().await.unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_body_can_be_refused_any_number_of_times() {
+        let (near, far) = pipe();
+        let refuse = service_fn(async |_unread: Request<Incoming>| {
+            // Paused time passes only once all that can be sent has been.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new()))
+        });
+        let mut supervisor = http2::Builder::new(TokioExecutor::new());
+        tokio::spawn(
+            supervisor.initial_stream_window_size(STREAM_WINDOW).serve_connection(far, refuse),
+        );
+        let (mut sender, connection) = hop::client().handshake(near).await.unwrap();
+        tokio::spawn(connection);
+
+        let body = Replay::new(upload(8 << 20).await);
+        for refusals in 0..50 {
+            let attempt =
+                body.attempt().unwrap_or_else(|| panic!("lost after {refusals} refusals"));
+            sender.send_request(Request::post(hop::ORIGIN).body(attempt).unwrap()).await.unwrap();
         }
     }
 }

@@ -28,7 +28,14 @@ impl GpuUse<'_> {
         // `busy` first appears a second after readiness. Until then duty may still show the loading.
         let gpu = if gpu_from_requests { status.busy } else { status.busy.and(duty) };
         let gpu_memory = self.readings.replicas.get(id).and_then(|own| own.memory);
-        ReplicaUse { cpu, gpu, gpu_from_requests, gpu_memory, running: status.running }
+        ReplicaUse {
+            cpu,
+            gpu,
+            gpu_from_requests,
+            gpu_memory,
+            running: status.running,
+            admitted: status.admitted,
+        }
     }
 
     pub fn is_working(&self, id: &ReplicaId, booking: &Booking) -> bool {

@@ -31,6 +31,7 @@ impl Refusal {
 struct Slots {
     limit: Option<u32>,
     running: u32,
+    admitted: u64,
     /// The model server's address, while it is ready.
     open_to: Option<SocketAddr>,
     draining: bool,
@@ -60,6 +61,7 @@ impl Slots {
 
     fn enter(&mut self, now: Instant) -> Result<SocketAddr, Refusal> {
         let address = self.vacancy()?;
+        self.admitted += 1;
         self.set_running(self.running + 1, now);
         Ok(address)
     }
@@ -152,6 +154,10 @@ impl Gate {
     /// Returns only once draining has started.
     pub async fn drained(&self) {
         self.until(|slots| slots.draining && slots.running == 0).await;
+    }
+
+    pub fn admitted(&self) -> u64 {
+        self.slots.borrow().admitted
     }
 
     pub fn is_busy(&self) -> bool {

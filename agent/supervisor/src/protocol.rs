@@ -153,6 +153,9 @@ pub struct Status {
     /// The mean number of requests in flight over the last second.
     #[serde(with = "berth_model::format::since_2")]
     pub running: Option<Amount>,
+    /// Requests a second.
+    #[serde(with = "berth_model::format::since_2")]
+    pub admitted: Option<Amount>,
     /// What the server says of each metric that is scraped, or why that is unknown.
     #[serde(with = "berth_model::format::since_2")]
     pub metrics: BTreeMap<Name, Result<Amount, String>>,
@@ -162,7 +165,7 @@ impl Status {
     /// Readings describe one unbroken stretch of readiness, so any change clears them.
     pub(crate) fn change_life(&mut self, change: impl FnOnce(&mut Life)) {
         change(&mut self.life);
-        (self.cpu, self.busy, self.running) = (None, None, None);
+        (self.cpu, self.busy, self.running, self.admitted) = (None, None, None, None);
         self.metrics.clear();
     }
 }

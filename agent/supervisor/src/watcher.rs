@@ -221,7 +221,7 @@ impl Watcher<'_> {
     /// Starts at readiness, so the work of loading a model is never mistaken for demand. Returns
     /// the class of requests that stalled, and how long they have waited.
     async fn measure_until_stalled(&self, scraper: &Scraper<'_>) -> (usize, Duration) {
-        let [mut cpu, mut busy, mut running] = <[Rate; 3]>::default();
+        let [mut cpu, mut busy, mut running, mut admitted] = <[Rate; 4]>::default();
         let mut stalls = [Stall::default(); 2];
         let working_cpu = WORKING_CPU.min(Cpu(self.launch.booking.cpu.0 / 2));
         let mut seconds = tokio::time::interval(REPORT_INTERVAL);
@@ -235,6 +235,9 @@ impl Watcher<'_> {
                 status.cpu = used;
                 status.busy = busy.next(now, Some(spent.busy)).map(Load::from_ratio);
                 status.running = running.next(now, Some(spent.running)).map(Amount::at_least);
+                // A rate is of time, so each request stands for a second.
+                let requests = Duration::from_secs(self.gate.admitted());
+                status.admitted = admitted.next(now, Some(requests)).map(Amount::of);
                 status.metrics = scraper.readings(now);
             });
 

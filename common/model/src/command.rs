@@ -70,7 +70,7 @@ impl Command {
                 specs.iter().map(|spec| spec.settings.scaling.since_version()).fold(1, u32::max)
             }
             Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
-            // `Change::Undeploy` can only follow `SetUndeployAfter`.
+            // Policy makes the changes of version 2 only in a cluster that has reached it.
             Self::Delete(_)
             | Self::CreateJoinToken(..)
             | Self::Join(_)
@@ -163,6 +163,10 @@ pub enum Change {
     /// It has been at zero for too long, and requests no longer wake it.
     Undeploy {
         reason: String,
+    },
+    /// A replica of the current template, which is routed next, took this long to start.
+    Started {
+        took: Duration,
     },
 }
 

@@ -128,6 +128,9 @@ pub struct ReplicaUse {
     /// The mean number of requests in flight, through any gateway.
     #[serde(with = "crate::format::since_2")]
     pub running: Option<Amount>,
+    /// Requests a second, likewise.
+    #[serde(with = "crate::format::since_2")]
+    pub admitted: Option<Amount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -155,9 +155,9 @@ pub fn marked_percent(node: &Node) -> Result<Amount, String> {
 
 fn decimal(text: &str, scale: f64) -> Result<Amount, String> {
     let number = text.trim().parse::<f64>().map_or(f64::NAN, |number| number * scale);
-    if !(0.0..=1e9).contains(&number) {
-        Err(format!("{} is not a number from 0 to 1000000000, like 600 or 0.75", excerpt(text)))
-    } else if (Amount::of(number).as_f64() - number).abs() > 1e-6 {
+    if !(0.0..=1e12).contains(&number) {
+        Err(format!("{} is not a number from 0 to 10^12, like 600 or 0.75", excerpt(text)))
+    } else if (Amount::of(number).as_f64() - number).abs() > 1e-6_f64.max(number * 1e-15) {
         Err("can have three decimal places".into())
     } else {
         Ok(Amount::of(number))

@@ -2,7 +2,7 @@
 
 use berth_model::command::Change;
 use berth_model::ids::Key;
-use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, SETBACKS_PER_DEPLOY, SUSPECT_AFTER};
+use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, SETBACKS_PER_DEPLOY};
 use berth_model::report::{Condition, Failure, Life};
 use berth_model::state::{Deployment, Phase, Replica, Stage};
 use berth_model::units::show_duration;
@@ -62,10 +62,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Even with a min of 0, only a replica that starts shows that a deploy works.
+    /// Even with a min of 0, only a replica that starts shows that a template works.
     pub fn of<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Self {
         let subject = view.subject(key, deployment);
-        let min = scaling::bounds(&subject).min.max(1).min(deployment.desired);
+        let is_untried = subject.is_deploying
+            && deployment.fallback().is_none_or(|it| it.template != subject.template);
+        let min = scaling::bounds(&subject).min.max(is_untried.into()).min(deployment.desired);
         let required = subject.scaling.required.map_or(min, |required| required.min(min));
         Self { required: required as usize, min: min as usize }
     }
@@ -111,11 +113,10 @@ pub fn shortfall<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> O
 }
 
 /// Ends a deployment that has been at zero for longer than the cluster allows.
-pub fn undeploy(view: View, deployment: &Deployment) -> Option<Change> {
+pub fn undeploy(view: View, key: &Key, deployment: &Deployment) -> Option<Change> {
     let limit = view.state.undeploy_after?;
     let at_zero = deployment.resizes.back().filter(|resize| resize.to == 0)?;
-    // A scheduler that has just started may not have heard of a request yet.
-    let has_listened = view.now.since(view.listening_since()) >= SUSPECT_AFTER;
+    let has_listened = view.seen.scaler(key)?.knows_all_work(view.now);
     (has_listened && view.now.since(at_zero.at) >= limit).then(|| Change::Undeploy {
         reason: format!("undeployed after {} at zero; apply it again", show_duration(limit)),
     })

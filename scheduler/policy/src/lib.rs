@@ -25,7 +25,7 @@ mod victim;
 pub use back_off::{recent_setbacks, retry_at};
 pub use host_loss::{LossWatch, is_braked};
 pub use memory::unremembered;
-pub use observations::{Measured, Observations, View};
+pub use observations::{Measured, MetricId, Observations, View};
 pub use offer::check_offered;
 pub use plan::{Explanation, Pending, Plan, explain, plan};
 pub use scaling::{Flow, Sample, Scaler, Subject, Total, Verdict};

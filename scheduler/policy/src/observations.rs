@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_model::ids::{Key, Name, NodeId};
 use berth_model::limits::SUSPECT_AFTER;
 use berth_model::report::{Condition, GatewayReport, HostReport, ReplicaReport, ReplicaUse};
+use berth_model::spec::MetricSource;
 use berth_model::state::{Deployment, Replica, Stage, State};
 use berth_model::units::{Amount, Timestamp};
 
@@ -22,10 +23,13 @@ pub struct Observations {
     hosts: BTreeMap<NodeId, (Timestamp, Arc<HostReport>)>,
     gateways: Gateways,
     /// Of polled and pushed metrics: the newest value, and why the latest try gave none.
-    metrics: BTreeMap<(Key, Name), (Option<Measured>, Option<String>)>,
+    metrics: BTreeMap<MetricId, (Option<Measured>, Option<String>)>,
     last_active: BTreeMap<Key, Timestamp>,
     scalers: BTreeMap<Key, Arc<Scaler>>,
 }
+
+/// With its source, so that a metric that is edited does not inherit values.
+pub type MetricId = (Key, Name, MetricSource);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Measured {
@@ -71,8 +75,8 @@ impl Observations {
     }
 
     /// A failure leaves the value before it in use until that is stale.
-    pub fn hear_metric(&mut self, key: Key, name: Name, reading: Result<Measured, String>) {
-        let (newest, trouble) = self.metrics.entry((key, name)).or_default();
+    pub fn hear_metric(&mut self, id: MetricId, reading: Result<Measured, String>) {
+        let (newest, trouble) = self.metrics.entry(id).or_default();
         *trouble = reading.as_ref().err().cloned();
         *newest = newest.iter().copied().chain(reading).max_by_key(|it| it.at);
     }
@@ -86,8 +90,8 @@ impl Observations {
         self.last_active.get(key).copied()
     }
 
-    pub(crate) fn metric(&self, key: &Key, name: &Name) -> (Option<Measured>, Option<&str>) {
-        let heard = self.metrics.get(&(key.clone(), name.clone()));
+    pub fn metric(&self, id: &MetricId) -> (Option<Measured>, Option<&str>) {
+        let heard = self.metrics.get(id);
         heard.map_or((None, None), |(newest, trouble)| (*newest, trouble.as_deref()))
     }
 
@@ -116,13 +120,14 @@ impl Observations {
     /// Call once a second. Returns the deployments for which time alone calls for a new plan.
     pub fn sample(&mut self, state: &State, now: Timestamp) -> Vec<Key> {
         self.hosts.retain(|id, _| !state.removed.contains_key(id));
-        self.gateways.count(|id| state.removed.contains_key(id));
+        self.gateways.count(state);
         let scaling_of = |key: &Key| {
             let running = state.deployments.get(key).filter(|it| it.phase.wants_replicas());
             running.map(|it| &it.version.settings.scaling)
         };
-        self.metrics.retain(|(key, name), _| {
-            scaling_of(key).is_some_and(|it| it.utilization.metrics.contains_key(name))
+        self.metrics.retain(|(key, name, source), _| {
+            let metric = scaling_of(key).and_then(|it| it.utilization.metrics.get(name));
+            metric.is_some_and(|it| it.source == *source)
         });
         self.last_active.retain(|key, _| scaling_of(key).is_some());
         let mut earlier = std::mem::take(&mut self.scalers);
@@ -145,7 +150,7 @@ impl Observations {
                 || stopped_awaiting_hosts
                 || awaits_memory
                 || deploy::timed_out(view, deployment)
-                || deploy::undeploy(view, deployment).is_some()
+                || deploy::undeploy(view, key, deployment).is_some()
                 || back_off::ends_between(deployment, self.sampled, now)
             {
                 due.push(key.clone());

@@ -1,6 +1,7 @@
 //! Puts the decisions together, for the control loop and for `berth why`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use berth_model::api;
 use berth_model::command::{Change, Decision};
@@ -73,6 +74,11 @@ impl Draft {
     fn decide(&mut self, view: View, key: &Key, deployment: &Deployment) -> bool {
         for replica in view.state.replicas_of(deployment) {
             if let Some(change) = reported_progress(view, replica) {
+                if let (Change::Route { .. }, Some(took)) =
+                    (&change, startup(view, deployment, replica))
+                {
+                    self.push(key, Change::Started { took });
+                }
                 self.push(key, change);
             }
         }
@@ -82,7 +88,7 @@ impl Draft {
         let verdict = view.verdict(key, deployment);
         if verdict.count != deployment.desired {
             self.push(key, Change::Scale { desired: verdict.count, reason: verdict.reason() });
-        } else if let Some(change) = deploy::undeploy(view, deployment) {
+        } else if let Some(change) = deploy::undeploy(view, key, deployment) {
             self.push(key, change);
             return false;
         }
@@ -136,6 +142,20 @@ fn reported_progress(view: View, replica: &Replica) -> Option<Change> {
         .then(|| Change::Route { replica: replica.id.clone(), port })
 }
 
+/// For a replica that has just become ready. Its host's timings leave out any wait for a leader.
+fn startup(view: View, deployment: &Deployment, replica: &Replica) -> Option<Duration> {
+    /// For making a slice, and for the messages there and back.
+    const UNTIMED: Duration = Duration::from_secs(2);
+    let counts = view.state.version >= 2
+        && deployment.phase.wants_replicas()
+        && replica.stage == Stage::Starting
+        && replica.template == deployment.version.template;
+    let (life, passed) =
+        (&view.report(replica).filter(|_| counts)?.life, view.now.since(replica.created));
+    let timed = life.startup.map(|it| it.pull.max(it.fetch) + it.load);
+    Some(timed.map_or(passed, |timed| passed.clamp(timed, timed + UNTIMED)))
+}
+
 /// The reasons behind a deployment as it stands.
 #[derive(Clone, Debug, Default)]
 pub struct Explanation {
@@ -175,6 +195,9 @@ pub fn explain<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> Exp
     };
     let verdict = view.verdict(key, deployment);
     let mut warnings = risk::warnings(view, key, deployment);
+    if view.state.is_paused() && verdict.count != deployment.desired {
+        warnings.push(format!("it would have {}, but the cluster is paused", verdict.count));
+    }
     let capped = verdict.quota_step().filter(|_| pending.is_none());
     warnings.extend(capped.map(|step| format!("it cannot grow: {}", step.text)));
     let (count, Verdict { min, max, steps, .. }) = (verdict.reason(), verdict);

@@ -7,10 +7,20 @@ use berth_model::state::{Applying, Touched};
 use crate::View;
 use crate::placement::{self, Placement};
 
-/// The count at which the quota stops growth towards `wanted`, and the limit that does it. What a
-/// replica books depends on its host, so this tries placing them.
+/// The count at which the quota stops growth towards `wanted`, and the limit that does it.
 pub fn ceiling(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
     view.state.quotas.get(&key.project)?;
+    let deployment = &view.state.deployments[key];
+    // Growth must not take the room in which an update starts its replacements.
+    let kept_free =
+        u32::from(view.live(deployment).any(|it| it.template != deployment.version.template));
+    let (most, limit) = most_that_fit(view, key, wanted + kept_free)?;
+    let ceiling = most.saturating_sub(kept_free).max(deployment.desired.min(most));
+    (ceiling < wanted).then_some((ceiling, limit))
+}
+
+/// What a replica books depends on its host, so this tries placing them.
+fn most_that_fit(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
     let mut state = view.state.clone();
     let mut entry = Applying { index: 0, at: view.now, touched: Touched::default() };
     loop {

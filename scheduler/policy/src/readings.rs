@@ -51,11 +51,17 @@ impl<'a> View<'a> {
         let mut starting: Vec<_> = unready.map(|replica| self.now.since(replica.created)).collect();
         starting.resize(deployment.desired.saturating_sub(ready) as usize, Duration::ZERO);
         let running = self.running_at_replicas(deployment).as_f64();
+        let admitted = self.total(deployment, |it| it.usage.admitted).amount.as_f64();
+        let mut flow = self.seen.gateways().flow(key, running, admitted, self.now);
+        if deployment.version.settings.scaling.concurrency.is_some() {
+            // A request whose client has left holds its slot until the server lets go of it.
+            flow.running = flow.running.max(running);
+        }
         Sample {
             cpu: self.total(deployment, |it| it.usage.cpu.map(Into::into)),
             gpu: self.total(deployment, |it| it.usage.gpu.map(Into::into)),
             custom: custom.collect(),
-            flow: self.seen.gateways().flow(key, running, self.now),
+            flow,
             ready,
             starting,
         }
@@ -107,7 +113,7 @@ impl<'a> View<'a> {
         name: &Name,
         metric: &CustomMetric,
     ) -> Result<Amount, String> {
-        match self.seen.metric(key, name) {
+        match self.seen.metric(&(key.clone(), name.clone(), metric.source.clone())) {
             (Some(Measured { amount, at }), _) if self.now.since(at) <= metric.stale_after => {
                 Ok(amount)
             }
@@ -121,6 +127,16 @@ impl<'a> View<'a> {
         }
     }
 
+    /// For one that is not stale yet, but has missed several readings or a minute of them.
+    fn failing_metric(self, key: &Key, name: &Name, metric: &CustomMetric) -> Option<String> {
+        let (newest, trouble) =
+            self.seen.metric(&(key.clone(), name.clone(), metric.source.clone()));
+        let (age, trouble) = (self.now.since(newest?.at), trouble?);
+        (age >= (metric.stale_after / 3).min(Duration::from_secs(60))).then(|| {
+            format!("metric {name} rests on a value that is {} old: {trouble}", show_duration(age))
+        })
+    }
+
     /// Why each custom metric that is unknown is so.
     pub(crate) fn metric_troubles(self, key: &Key, deployment: &'a Deployment) -> Vec<String> {
         let metrics = deployment.version.settings.scaling.utilization.metrics.iter();
@@ -130,7 +146,10 @@ impl<'a> View<'a> {
                     let trouble = self.report(replica)?.metrics.get(name)?.as_ref().err()?;
                     Some(format!("replica {}: {trouble}", replica.id))
                 }),
-                _ => self.outside_metric(key, name, metric).err(),
+                _ => match self.outside_metric(key, name, metric) {
+                    Ok(_) => return self.failing_metric(key, name, metric),
+                    Err(trouble) => Some(trouble),
+                },
             };
             Some(format!("metric {name} is unknown, so nothing shrinks: {}", trouble?))
         });

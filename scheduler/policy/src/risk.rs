@@ -45,7 +45,7 @@ fn unused_policy(scaling: &Scaling) -> Option<String> {
         Policy::Concurrency(_) => "concurrency",
         Policy::Adaptive(_) => "adaptive",
     };
-    Some(format!("scaling.{key} has no effect until scaling.max is above min"))
+    Some(format!("scaling.{key} resizes nothing until scaling.max is above min"))
 }
 
 /// Nothing holds a replica to its share, so its neighbours are the ones that run out of memory.

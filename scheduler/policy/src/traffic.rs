@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_model::access::MemberRole;
 use berth_model::ids::{Key, NodeId};
 use berth_model::limits::{LOST_AFTER, REPORT_INTERVAL, SUSPECT_AFTER};
 use berth_model::report::{GatewayReport, Traffic, TrafficReport};
+use berth_model::state::State;
 use berth_model::units::Timestamp;
 
 use crate::scaling::Flow;
@@ -15,7 +17,11 @@ use crate::scaling::Flow;
 const IN_USE_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
-pub struct Gateways(BTreeMap<NodeId, Gateway>);
+pub struct Gateways {
+    heard: BTreeMap<NodeId, Gateway>,
+    /// How many there are, heard or not. Each scheduler has one.
+    members: usize,
+}
 
 #[derive(Clone, Debug)]
 struct Gateway {
@@ -35,7 +41,7 @@ impl Gateways {
         report: Arc<GatewayReport>,
         now: Timestamp,
     ) -> Vec<(Key, Timestamp)> {
-        let before = self.0.remove(&id);
+        let before = self.heard.remove(&id);
         let earlier = before.as_ref().and_then(|it| it.report.traffic.as_ref());
         let deployments = report.traffic.iter().flat_map(|it| &it.deployments);
         // Otherwise the delays of later reports would keep moving a time that has passed.
@@ -48,14 +54,15 @@ impl Gateways {
         });
         let used = used.map(|(key, traffic)| (key.clone(), now - traffic.quiet_for)).collect();
         let (counted, flows) = before.map_or((report.clone(), None), |it| (it.counted, it.flows));
-        self.0.insert(id, Gateway { heard: now, report, counted, flows });
+        self.heard.insert(id, Gateway { heard: now, report, counted, flows });
         used
     }
 
     /// Call once a second, before [`Self::flow`].
-    pub fn count(&mut self, is_removed: impl Fn(&NodeId) -> bool) {
-        self.0.retain(|id, _| !is_removed(id));
-        for Gateway { report, counted, flows, .. } in self.0.values_mut() {
+    pub fn count(&mut self, state: &State) {
+        self.heard.retain(|id, _| !state.removed.contains_key(id));
+        self.members = state.members.values().filter(|it| it.role != MemberRole::Agent).count();
+        for Gateway { report, counted, flows, .. } in self.heard.values_mut() {
             match (&counted.traffic, &report.traffic) {
                 (Some(before), Some(after)) if after.uptime >= before.uptime => {
                     if after.uptime - before.uptime < REPORT_INTERVAL / 2 {
@@ -71,14 +78,14 @@ impl Gateways {
 
     /// The latest reports of those that are not silent.
     pub fn reports(&self, now: Timestamp) -> impl Iterator<Item = (NodeId, &GatewayReport)> {
-        let heard = self.0.iter().filter(move |(_, it)| now.since(it.heard) < SUSPECT_AFTER);
+        let heard = self.heard.iter().filter(move |(_, it)| now.since(it.heard) < SUSPECT_AFTER);
         heard.map(|(id, it)| (*id, &*it.report))
     }
 
-    /// `at_replicas` is what their supervisors count, which includes a silent gateway's requests.
-    pub fn flow(&self, key: &Key, at_replicas: f64, now: Timestamp) -> Flow {
+    /// `running` and `admitted` are what the replicas count, a silent gateway's requests included.
+    pub fn flow(&self, key: &Key, running: f64, admitted: f64, now: Timestamp) -> Flow {
         let (mut sum, mut counted, mut missed) = (Flow::default(), 0, false);
-        for Gateway { heard, report, flows, .. } in self.0.values() {
+        for Gateway { heard, report, flows, .. } in self.heard.values() {
             let silence = now.since(*heard);
             if let Some(flows) = flows.as_ref().filter(|_| silence < SUSPECT_AFTER) {
                 counted += 1;
@@ -89,8 +96,9 @@ impl Gateways {
                 });
             }
         }
-        if counted < self.0.len() {
-            sum.running = sum.running.max(at_replicas);
+        if counted < self.heard.len().max(self.members) {
+            sum.running = sum.running.max(running);
+            (sum.arrived, sum.finished) = (sum.arrived.max(admitted), sum.finished.max(admitted));
         }
         Flow { complete: counted > 0 && !missed, ..sum }
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use berth_model::command::Command;
-use berth_model::ids::{Key, Name, NodeId, Stamp};
+use berth_model::ids::{Key, NodeId, Stamp};
 use berth_model::limits::REPORT_INTERVAL;
 use berth_model::report::{Condition, GatewayReport, HostReport};
 use berth_model::state::Stage;
 use berth_model::units::Timestamp;
-use berth_policy::{Measured, Observations, View};
+use berth_policy::{Measured, MetricId, Observations, View};
 
 use crate::consensus::{self, Consensus, Message, Options, RequestId, Stored, Write, WriteResult};
 use crate::control::ControlLoop;
@@ -27,7 +27,7 @@ pub enum Event {
     Report(NodeId, Arc<HostReport>),
     Traffic(NodeId, Arc<GatewayReport>),
     /// A deployment's custom metric, from outside its replicas, or why it could not be read.
-    Metric(Key, Name, Result<Measured, String>),
+    Metric(MetricId, Result<Measured, String>),
     Write(RequestId, Command),
     /// Whether it should let another scheduler lead, because it is stopping or cannot write.
     Retire(bool),
@@ -103,7 +103,7 @@ impl Core {
                     control.plan_again(to_wake);
                 }
             }
-            Event::Metric(key, name, reading) => self.seen.hear_metric(key, name, reading),
+            Event::Metric(id, reading) => self.seen.hear_metric(id, reading),
         }
     }
 

@@ -29,7 +29,7 @@ pub struct CustomMetric {
     pub stale_after: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum MetricSource {
     /// Summed over the ready replicas. The others give one number for the whole deployment.
@@ -50,7 +50,7 @@ pub enum MetricSource {
 }
 
 /// Series on a model server's own Prometheus endpoint, to be added up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Scrape {
     pub path: String,

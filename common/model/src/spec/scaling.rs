@@ -253,9 +253,7 @@ impl Scaling {
         self.zero.iter().for_each(|zero| zero.check(self, found));
         let (count, path) = (self.schedules.len(), ["scaling", "schedules"]);
         found.require_at_most(MAX_SCHEDULES_PER_SPEC, count, "schedules", &path);
-        for (index, schedule) in self.schedules.iter().take(MAX_SCHEDULES_PER_SPEC).enumerate() {
-            schedule.check(index, self, found);
-        }
+        super::schedule::check_all(self, found);
     }
 
     fn check_counts(&self, found: &mut Violations) {

@@ -1,12 +1,16 @@
 //! Other bounds for some hours of the week.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Scaling, Violations};
-use crate::limits::{MAX_NAME_BYTES, MAX_REPLICAS_PER_DEPLOYMENT};
+use crate::limits::{MAX_NAME_BYTES, MAX_REPLICAS_PER_DEPLOYMENT, MAX_SCHEDULES_PER_SPEC};
+
+/// In minutes.
+const DAY: usize = 24 * 60;
+const WEEK: usize = 7 * DAY;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -60,8 +64,33 @@ impl fmt::Display for Schedule {
     }
 }
 
+pub(super) fn check_all(scaling: &Scaling, found: &mut Violations) {
+    // For each zone, the minutes of the week that some schedule has matched.
+    let mut matched = BTreeMap::new();
+    for (index, schedule) in scaling.schedules.iter().take(MAX_SCHEDULES_PER_SPEC).enumerate() {
+        schedule.check(index, scaling, found);
+        let matched = matched.entry(&schedule.time_zone).or_insert_with(|| vec![false; WEEK]);
+        let added =
+            schedule.minutes().filter(|it| !std::mem::replace(&mut matched[*it], true)).count();
+        found.require(
+            added > 0 || schedule.minutes().next().is_none(),
+            &["scaling", "schedules", &index.to_string()],
+            "never applies, since earlier schedules match all of its hours: put it before them",
+        );
+    }
+}
+
 impl Schedule {
-    pub(super) fn check(&self, index: usize, plain: &Scaling, found: &mut Violations) {
+    /// Counted from the start of Monday.
+    fn minutes(&self) -> impl Iterator<Item = usize> {
+        let [from, to] = [self.from, self.to].map(|it| usize::from(it.min(TimeOfDay::END).0));
+        let hours = from..if to < from { to + DAY } else { to };
+        self.days
+            .iter()
+            .flat_map(move |day| hours.clone().map(|it| (*day as usize * DAY + it) % WEEK))
+    }
+
+    fn check(&self, index: usize, plain: &Scaling, found: &mut Violations) {
         let index = index.to_string();
         let path = |key| ["scaling", "schedules", &index, key];
         let Self { days, from, to, time_zone, min, max } = self;

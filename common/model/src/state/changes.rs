@@ -40,7 +40,7 @@ impl State {
             {
                 false
             }
-            Change::Scale { .. } => deployment.phase.wants_replicas(),
+            Change::Scale { .. } | Change::Started { .. } => deployment.phase.wants_replicas(),
             Change::Undeploy { .. } => deployment.phase.wants_replicas() && deployment.desired == 0,
             Change::Place { replica, host, .. } => {
                 deployment.phase.wants_replicas()
@@ -76,6 +76,7 @@ impl State {
                 self.deployment_mut(key).phase = Phase::Undeployed(reason);
                 self.touch_routes(key, entry);
             }
+            Change::Started { took } => self.record_startup(key, took),
             Change::Succeed => self.end_deploy(key, None, entry),
             Change::Fail(failure) => self.end_deploy(key, Some(failure), entry),
         }
@@ -118,13 +119,10 @@ impl State {
     }
 
     fn route(&mut self, key: &Key, id: &ReplicaId, port: u16, entry: &mut Applying) {
-        let Replica { host, template, stage, created, .. } = *self.replicas[id];
+        let Replica { host, template, .. } = *self.replicas[id];
         Arc::make_mut(&mut self.replicas[id]).stage = Stage::Routed { port };
         if template == self.deployments[key].version.template {
             self.deployment_mut(key).setbacks.forget(host);
-            if stage == Stage::Starting && self.version >= 2 {
-                self.deployment_mut(key).past.record_startup(entry.at.since(created));
-            }
         }
         self.touch_routes(key, entry);
         self.note_progress(key, entry);
@@ -196,6 +194,7 @@ impl State {
                 deployment.phase = Phase::RolledBack(failure);
                 let failed = std::mem::replace(&mut deployment.version, fallback);
                 deployment.keep_within_bounds(entry.at);
+                self.return_to_zero(key, entry);
                 self.publish_settings(key, &failed.settings, entry);
                 self.touch_routes(key, entry);
             }
@@ -206,6 +205,16 @@ impl State {
             }
         }
         self.drop_unused_templates(key, templates);
+    }
+
+    /// After a failed update that woke the deployment. If requests have come, they wake it again.
+    fn return_to_zero(&mut self, key: &Key, entry: &Applying) {
+        let deployment = &self.deployments[key];
+        let was_running =
+            self.replicas_of(deployment).any(|it| it.template == deployment.version.template);
+        if deployment.version.settings.scaling.min == 0 && !was_running {
+            self.deployment_mut(key).resize(0, "the update failed", entry.at);
+        }
     }
 
     /// Tells hosts of the settings that they act on, if those are no longer as `before`.

@@ -394,13 +394,16 @@ impl Deployment {
     const RESIZES_KEPT: usize = 10;
 
     fn resize(&mut self, to: u32, reason: impl Into<String>, at: Timestamp) {
-        if to == self.desired {
-            return;
+        if to != self.desired {
+            self.note_resize(to, reason.into(), at);
         }
+    }
+
+    fn note_resize(&mut self, to: u32, reason: String, at: Timestamp) {
         if self.resizes.len() == Self::RESIZES_KEPT {
             self.resizes.pop_front();
         }
-        self.resizes.push_back(Resize { at, from: self.desired, to, reason: reason.into() });
+        self.resizes.push_back(Resize { at, from: self.desired, to, reason });
         self.desired = to;
     }
 
@@ -413,7 +416,7 @@ impl Deployment {
         }
     }
 
-    fn fallback(&self) -> Option<&Version> {
+    pub fn fallback(&self) -> Option<&Version> {
         match &self.phase {
             Phase::Deploying { fallback, .. } => fallback.as_deref(),
             _ => None,

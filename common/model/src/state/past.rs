@@ -7,8 +7,9 @@ use std::time::Duration;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
-use super::State;
+use super::{Stage, State};
 use crate::command::Remembered;
+use crate::ids::Key;
 use crate::limits::{HISTORY_HOURS_PER_CLUSTER, HISTORY_HOURS_PER_DEPLOYMENT};
 use crate::units::Timestamp;
 
@@ -21,7 +22,7 @@ pub struct Past {
     hours: OrdMap<u64, Arc<Vec<Minute>>>,
     /// Before this, `cpu`, `gpu` and `custom` were of other resources or other metrics.
     pub sized_since: Timestamp,
-    /// From placing a replica of the current template until it was routed, oldest first.
+    /// Of the latest template that has started, oldest first.
     startups: VecDeque<Duration>,
     /// The latest checkpoint of adaptive scaling.
     pub learned: Option<Arc<str>>,
@@ -93,10 +94,6 @@ impl Past {
         self.startups.push_back(took);
     }
 
-    pub(super) fn forget_startups(&mut self) {
-        self.startups.clear();
-    }
-
     /// The lower median, since a first start also pulls and fetches.
     pub fn usual_startup(&self) -> Option<Duration> {
         let mut sorted = Vec::from(self.startups.clone());
@@ -110,6 +107,20 @@ impl Past {
 }
 
 impl State {
+    pub(super) fn record_startup(&mut self, key: &Key, took: Duration) {
+        let deployment = &self.deployments[key];
+        let template = deployment.version.template;
+        let is_first_of_an_update = deployment.fallback().is_some_and(|it| it.template != template)
+            && self
+                .replicas_of(deployment)
+                .all(|it| it.template != template || it.stage == Stage::Starting);
+        let past = &mut self.deployment_mut(key).past;
+        if is_first_of_an_update {
+            past.startups.clear();
+        }
+        past.record_startup(took);
+    }
+
     pub(super) fn remember(&mut self, Remembered { deployment, minutes, learned }: Remembered) {
         if !self.deployments.contains_key(&deployment) {
             return;

@@ -89,12 +89,17 @@ impl State {
             version,
         };
         deployment.keep_within_bounds(entry.at);
-        // Only a replica that starts shows that a template works.
         if let Some(zero) = deployment.version.settings.scaling.at_zero()
             && deployment.desired == 0
-            && effect != ApplyEffect::Adjusted
         {
-            deployment.resize(zero.initial, "a deploy starts it from zero", entry.at);
+            // Only a replica that starts shows that a template works. A new secret is not worth one.
+            if running
+                .is_none_or(|it| self.template(it.version.template) != self.template(template))
+            {
+                deployment.resize(zero.initial, "a deploy starts it from zero", entry.at);
+            } else {
+                deployment.note_resize(0, "it was changed at zero".into(), entry.at);
+            }
         }
         self.deployments.insert(key.clone(), Arc::new(deployment));
         let traffic = vec![(key.name.clone(), 100)];
@@ -128,9 +133,6 @@ impl State {
         });
         if old != new {
             past.sized_since = entry.at;
-        }
-        if before.version.template != next.template {
-            past.forget_startups();
         }
         past
     }

@@ -14,7 +14,7 @@ const METRICS: &str = "scaling.utilization.metrics";
 const FORM: &str = "write `NAME: {target: 10, push: true}` lines, with no dashes";
 const SOURCES: [(&str, &str); 4] = [
     ("replica", "{series: vllm:num_requests_waiting}"),
-    ("prometheus", "{url: https://prom:9090, query: sum(jobs_waiting)}"),
+    ("prometheus", "{url: https://prom:9090, query: 'sum(jobs_waiting)'}"),
     ("pubsub", "{project: my-project, subscription: jobs, credentials: {secret: NAME}}"),
     ("push", "true"),
 ];

@@ -101,6 +101,7 @@ fn each_broken_bound_is_refused_by_its_field() {
         ),
         ("schedules: [{min: 1, timeZone: New York}]", "did you mean America/New_York?"),
         ("schedules: [{min: 1, timezone: UTC}]", "write it as timeZone"),
+        ("schedules: [{min: 1}, {days: fri, min: 2}]", "schedules.1: never applies"),
         ("schedules: {min: 2}", "schedules: write a list"),
     ];
     for (keys, expected) in cases {

@@ -94,7 +94,11 @@ impl Scaler {
             Policy::Adaptive(_) => self.adviser.as_ref().and_then(|it| it.wish(subject.now)),
         };
         let Some(Wish { count, why, blind }) = wish else {
-            return verdict.step(Factor::Demand, desired, "no load has been measured yet".into());
+            return verdict.step(
+                Factor::Demand,
+                desired,
+                "there is no recent reading of its load".into(),
+            );
         };
         verdict.step(Factor::Demand, count, why);
         let behind = || (!self.is_current(subject.now)).then(|| "readings resume".into());

@@ -18,6 +18,8 @@ pub struct Streak {
     lasted: Duration,
     /// Running and waiting.
     requests: Amount,
+    /// Their mean over the streak's last minute or so.
+    usual: f64,
     /// When the side was last certain.
     known_at: Timestamp,
     is_known: bool,
@@ -70,10 +72,12 @@ impl Streak {
         match last {
             Some(last) if !is_known => Self { requests, is_known, ..last },
             last => {
-                let before =
-                    last.filter(|it| it.side == side).map_or(Duration::ZERO, |it| it.lasted);
+                let (before, usual) = (last.filter(|it| it.side == side))
+                    .map_or((Duration::ZERO, 0.0), |it| (it.lasted, it.usual));
                 let lasted = if is_known { before + REPORT_INTERVAL } else { before };
-                Self { terms, side, lasted, requests, known_at: now, is_known }
+                let usual =
+                    usual + (requests.as_f64() - usual) / lasted.as_secs_f64().clamp(1.0, 60.0);
+                Self { terms, side, lasted, requests, usual, known_at: now, is_known }
             }
         }
     }
@@ -91,7 +95,12 @@ impl Streak {
 
     fn would_flap(&self) -> bool {
         let fewer = Terms { replicas: self.terms.replicas.saturating_sub(1), ..self.terms };
-        fewer.side(self.requests) == Side::Above
+        fewer.side(self.to_carry()) == Side::Above
+    }
+
+    /// A dip of one second does not show that one fewer would do.
+    fn to_carry(&self) -> Amount {
+        self.requests.max(Amount::of(self.usual))
     }
 
     fn count(&self) -> u32 {
@@ -105,12 +114,14 @@ impl Streak {
     pub fn wish(&self, subject: &Subject, rule: &Concurrency) -> Wish {
         let terms = Terms::of(subject, rule);
         let Terms { replicas, limit, .. } = terms;
-        let load_on = |count: u32| self.requests.as_f64() / (f64::from(count) * f64::from(limit));
+        let load_on = |requests: Amount, count: u32| {
+            requests.as_f64() / (f64::from(count) * f64::from(limit))
+        };
         let mut why = format!(
             "{} running or waiting / ({} x limit {limit}) = {:.2}",
             self.requests,
             count_of(replicas as usize, "replica"),
-            load_on(replicas)
+            load_on(self.requests, replicas)
         );
         if terms != self.terms {
             why += &format!(", and the timer has just restarted -> {replicas}");
@@ -126,7 +137,10 @@ impl Streak {
             Side::Between => format!(", between {down} and {up}"),
             Side::Below if replicas == 1 => format!(", below {down}"),
             Side::Below if self.would_flap() => {
-                format!(", below {down}, but one fewer would be at {:.2}", load_on(replicas - 1))
+                format!(
+                    ", below {down}, but one fewer would be at {:.2}",
+                    load_on(self.to_carry(), replicas - 1)
+                )
             }
             Side::Below => format!(", below {down} {}", timer(down_delay)),
         };

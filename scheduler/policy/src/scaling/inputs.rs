@@ -104,6 +104,10 @@ impl Sample {
         }
     }
 
+    pub(super) fn has_custom_load(&self) -> bool {
+        self.custom.values().any(|total| total.amount.0 > 0)
+    }
+
     /// Whether every gateway and every backlog was heard.
     pub(super) fn knows_all_work(&self, subject: &Subject) -> bool {
         let is_known = |name| self.custom.get(name).is_some_and(|total| total.complete);

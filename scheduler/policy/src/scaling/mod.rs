@@ -45,6 +45,8 @@ pub struct Scaler {
     adviser: Option<Box<Adviser>>,
     outlook: Outlook,
     uptime: Uptime,
+    /// When its replicas last showed work that no request accounts for.
+    worked_at: Option<Timestamp>,
     recent: Recent,
     journal: Journal,
 }
@@ -79,7 +81,7 @@ impl Scaler {
             Policy::Utilization(rule) => {
                 let meter = meter.filter(|_| subject.desired > 0);
                 self.meter
-                    .insert(meter.unwrap_or_else(|| Meter::new(now)))
+                    .insert(meter.unwrap_or_else(|| Meter::new(now, rule)))
                     .record(now, sample, rule)
             }
             Policy::Concurrency(rule) => {
@@ -90,6 +92,11 @@ impl Scaler {
                 self.adviser.insert(adviser).record(subject, sample, goal)
             }
         };
+        let is_loaded =
+            policy_is_due && self.meter.as_ref().is_some_and(|it| it.overfills_one(subject));
+        if is_loaded || sample.has_custom_load() {
+            self.worked_at = Some(now);
+        }
         policy_is_due || (has_moved && goes_by_clock) || rest::is_due(self, subject)
     }
 
@@ -106,6 +113,11 @@ impl Scaler {
     /// Ways in which utilization is misleading now, each with its remedy.
     pub fn hints(&self, subject: &Subject) -> Vec<String> {
         self.recent.hints(subject)
+    }
+
+    /// Whether every gateway and every backlog is being heard.
+    pub(crate) fn knows_all_work(&self, now: Timestamp) -> bool {
+        self.is_current(now) && self.latest.is_some_and(|(_, knew_all)| knew_all)
     }
 
     /// A scheduler that was behind or frozen took no samples, so what it knows lies in the past.

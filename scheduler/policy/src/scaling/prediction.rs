@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use berth_model::spec::{Metric, Policy};
+use berth_model::spec::{CustomMetric, Metric, MetricSource, Policy};
 use berth_model::state::{Level, Minute};
 use berth_model::units::{Amount, Timestamp, count_of, show_duration};
 
@@ -39,13 +39,15 @@ pub struct Outlook {
 struct Prediction {
     count: u32,
     why: String,
+    /// Requests or a backlog. An idle replica's own CPU use must not predict its next wake.
+    brings_work: bool,
 }
 
 impl Outlook {
     pub fn look(&mut self, subject: &Subject) {
         let next = if subject.scaling.predicts() { predict(subject) } else { None };
         if let Some(last) = std::mem::replace(&mut self.current, next) {
-            self.ended = Some(subject.now);
+            self.ended = self.ended.max(last.brings_work.then_some(subject.now));
             if self.held(subject).is_none_or(|held| held <= last.count) {
                 self.lapsed = Some((subject.now, last.count));
             }
@@ -59,7 +61,8 @@ impl Outlook {
 
     /// The count that expected load calls for, and why.
     pub fn floor(&self, subject: &Subject) -> Option<(u32, String)> {
-        let current = self.current.as_ref().map(|it| (it.count, it.why.clone()));
+        let current = self.current.as_ref().filter(|it| it.brings_work || subject.desired > 0);
+        let current = current.map(|it| (it.count, it.why.clone()));
         let held = self.held(subject).filter(|_| subject.desired > 0);
         let held = held.map(|count| (count, format!("{count} were predicted within the window")));
         held.into_iter().chain(current).max_by_key(|it| it.0).filter(|_| subject.scaling.predicts())
@@ -67,7 +70,8 @@ impl Outlook {
 
     /// The last moment at which load was expected.
     pub fn expected_at(&self, subject: &Subject) -> Option<Timestamp> {
-        let at = self.current.as_ref().map(|_| subject.now).or(self.ended);
+        let at =
+            self.current.as_ref().filter(|it| it.brings_work).map(|_| subject.now).or(self.ended);
         at.filter(|_| subject.scaling.predicts())
     }
 }
@@ -75,7 +79,7 @@ impl Outlook {
 fn predict(subject: &Subject) -> Option<Prediction> {
     let sized_since = subject.past.sized_since.minute();
     let requests = expected(subject, |it| it.requests, 0);
-    let mut wishes = Vec::new();
+    let (mut wishes, mut brings_work) = (Vec::new(), requests.is_some());
     // Whatever the policy measures, requests need a replica.
     let mut wish = |rise: Option<(f64, &'static str)>, replicas_for_each: f64| {
         wishes.extend(rise.map(|(level, season)| (level * replicas_for_each, season)));
@@ -84,16 +88,29 @@ fn predict(subject: &Subject) -> Option<Prediction> {
     match subject.scaling.policy() {
         Policy::Concurrency(rule) if requests.is_some() => {
             let slots = f64::from(subject.limit.unwrap_or(1)) * rule.up.max(Amount(1)).as_f64();
-            wish(requests, service_seconds(subject) / slots);
+            wish(requests, for_each_request(subject, |it| it.running, 0, |_| 1.0) / slots);
         }
         Policy::Utilization(rule) => {
             for (metric, target) in rule.targets(subject.has_gpu) {
                 let sized = |column| expected(subject, column, sized_since);
                 match metric {
-                    Metric::Cpu => wish(sized(|it| it.cpu), 1.0 / target.as_f64()),
-                    Metric::Gpu => wish(sized(|it| it.gpu), 1.0 / target.as_f64()),
+                    Metric::Cpu | Metric::Gpu => {
+                        let column: Column =
+                            if metric == Metric::Cpu { |it| it.cpu } else { |it| it.gpu };
+                        wish(sized(column), 1.0 / target.as_f64());
+                        // Quiet minutes count for little, since an idle replica uses some too.
+                        let each = requests
+                            .map(|_| for_each_request(subject, column, sized_since, |it| it));
+                        wish(requests, each.unwrap_or(0.0) / target.as_f64());
+                    }
                     Metric::RequestsPerMinute => wish(requests, 60.0 / target.as_f64()),
-                    Metric::Custom(_) => wish(sized(|it| it.custom), 1.0),
+                    Metric::Custom(_) => {
+                        let rise = sized(|it| it.custom);
+                        let is_scraped =
+                            |it: &CustomMetric| matches!(it.source, MetricSource::Replica(_));
+                        brings_work |= rise.is_some() && !rule.metrics.values().any(is_scraped);
+                        wish(rise, 1.0);
+                    }
                 }
             }
         }
@@ -105,6 +122,7 @@ fn predict(subject: &Subject) -> Option<Prediction> {
     let (needed, lead) = (count_of(count as usize, "replica"), show_duration(subject.lead()));
     Some(Prediction {
         count,
+        brings_work,
         why: format!("load rises about now {season}: {needed} within {lead}"),
     })
 }
@@ -142,13 +160,16 @@ fn expected(subject: &Subject, column: Column, since: u64) -> Option<(f64, &'sta
     Some((today + rise, season))
 }
 
-/// How long requests have run in the coming hour, on earlier days. Their number in flight alone
-/// would repeat any shortage of replicas that there was then.
-fn service_seconds(subject: &Subject) -> f64 {
+/// How much of `column` one request a second has caused in the coming hour, on earlier days. The
+/// column's own rise would repeat any shortage of replicas that there was then. `weight` takes a
+/// minute's requests.
+fn for_each_request(subject: &Subject, column: Column, since: u64, weight: fn(f64) -> f64) -> f64 {
     let days = (1..=14).filter_map(|ago| subject.wall.minute().checked_sub(ago * DAY));
     let minutes = days.flat_map(|start| start..start + 60 + subject.lead().as_secs() / 60);
-    let known = minutes.map(|it| subject.past.minute(it));
-    let known = known.filter_map(|it| it.running.get().zip(it.requests.get()));
-    let (running, requests) = known.fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-    if requests > 0.0 { running / requests } else { 0.0 }
+    let known = minutes.filter(|it| *it >= since).map(|it| subject.past.minute(it));
+    let known = known.filter_map(|it| column(it).get().zip(it.requests.get()));
+    let (caused, requests) = known.fold((0.0, 0.0), |sum, (level, requests)| {
+        (sum.0 + level * weight(requests), sum.1 + requests * weight(requests))
+    });
+    if requests > 0.0 { caused / requests } else { 0.0 }
 }

@@ -74,11 +74,12 @@ impl Rest {
             None if is_hopeless => wanted_since,
             None => return Self::Starting,
         };
-        let last_needed = subject.last_active.max(scaler.outlook.expected_at(subject));
+        let last_needed =
+            subject.last_active.max(scaler.worked_at).max(scaler.outlook.expected_at(subject));
         let lasted = now.since(last_needed.map_or(since, |at| at.max(since)));
         if lasted < idle.max(wakes_for(idle)) {
             Self::Quiet { lasted }
-        } else if scaler.is_current(now) && scaler.latest.is_some_and(|(_, knew_all)| knew_all) {
+        } else if scaler.knows_all_work(now) {
             Self::Idle
         } else {
             Self::Unheard

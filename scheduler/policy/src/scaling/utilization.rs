@@ -45,7 +45,7 @@ pub fn wish(meter: &Meter, subject: &Subject, rule: &Utilization) -> Option<Wish
     let targets: Vec<_> = rule.targets(subject.has_gpu).collect();
     let demand_in = |interval| {
         let measured = targets.iter().filter_map(|(metric, target)| {
-            let total = Interval::total(interval, metric);
+            let total = meter.total(interval, metric, rule);
             let demand = Demand { metric, load: total.amount, target: *target, interval };
             (total.complete || total.amount.0 > 0).then_some(demand)
         });

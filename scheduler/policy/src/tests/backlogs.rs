@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use berth_model::ids::Name;
-use berth_model::report::Life;
+use berth_model::report::{Life, ReplicaUse};
+use berth_model::spec::MetricSource;
 use berth_model::units::Amount;
 
 use super::fleet::{Fleet, key, usage};
@@ -19,7 +20,7 @@ fn jobs() -> Name {
 impl Fleet {
     fn push(&mut self, count: u64, age: u64) {
         let (amount, at) = (Amount::whole(count), self.now - Duration::from_secs(age));
-        self.seen.hear_metric(key("m"), jobs(), Ok(Measured { amount, at }));
+        self.seen.hear_metric((key("m"), jobs(), MetricSource::Push), Ok(Measured { amount, at }));
     }
 
     fn keep_pushing(&mut self, count: u64, seconds: u64) {
@@ -57,7 +58,7 @@ fn a_stale_number_is_unknown_and_neither_grows_nor_shrinks_it() {
     fleet.push(0, 0);
     assert_eq!(fleet.next_resize(300), None);
     fleet.assert_explains("metric jobs is unknown, so nothing shrinks: its last value is 5m old");
-    fleet.seen.hear_metric(key("m"), jobs(), Err("it timed out".into()));
+    fleet.seen.hear_metric((key("m"), jobs(), MetricSource::Push), Err("it timed out".into()));
     fleet.assert_explains("nothing shrinks: it timed out");
 }
 
@@ -93,4 +94,53 @@ fn one_replica_that_cannot_be_scraped_blocks_shrinking_but_not_growth() {
     fleet.run(30);
     fleet.assert_explains("jobs 60 summed over ready replicas / target 10 -> 6");
     assert_eq!(fleet.desired("m"), 6);
+}
+
+#[test]
+fn a_metric_that_is_edited_does_not_inherit_its_earlier_values() {
+    let in_bytes = "max: 20, utilization: {metrics: {jobs: {target: 1000000, push: true}}}";
+    let mut fleet = Fleet::scaling(1, "", in_bytes);
+    fleet.keep_pushing(500_000, 40);
+    fleet.metrics.insert(jobs(), Ok(Amount::whole(7)));
+    fleet.apply("m", &format!("scaling: {{{SCRAPED}}}"));
+    assert_eq!((fleet.desired("m"), fleet.next_resize(60)), (1, None));
+
+    // Its supervisor takes a moment to follow.
+    fleet.apply(
+        "m",
+        &format!("scaling: {{{}}}", SCRAPED.replace("[a]", "[b]").replace("10", "0.01")),
+    );
+    fleet.run(2);
+    fleet.metrics.insert(jobs(), Ok(Amount(7)));
+    assert_eq!((fleet.desired("m"), fleet.next_resize(60)), (1, None));
+}
+
+#[test]
+fn a_source_that_keeps_failing_is_shown_before_its_value_is_stale() {
+    let mut fleet = Fleet::scaling(1, "", &format!("max: 20, {PUSHED}"));
+    fleet.push(1, 12);
+    fleet.seen.hear_metric((key("m"), jobs(), MetricSource::Push), Err("401".into()));
+    fleet.assert_explains("metric jobs rests on a value that is 12s old: 401");
+}
+
+#[test]
+fn requests_through_a_cut_off_gateway_still_count_towards_their_rate() {
+    let mut fleet = Fleet::scaling(3, "", "max: 9, utilization: {requestsPerMinute: 120}");
+    fleet.gateways[1].silent = true;
+    fleet.usage = ReplicaUse { admitted: Some(Amount::whole(2)), ..usage(0, None) };
+    assert_eq!(fleet.next_resize(700), None);
+}
+
+#[test]
+fn work_that_no_request_accounts_for_keeps_it_from_zero() {
+    for (rule, cpu, scraped) in [(SCRAPED, 0, 3), ("max: 1", 70, 0)] {
+        let mut fleet =
+            Fleet::scaling(1, "", &format!("min: 0, zero: {{idle: 40s, minUptime: 0s}}, {rule}"));
+        fleet.usage = usage(cpu, None);
+        fleet.metrics.insert(jobs(), Ok(Amount::whole(scraped)));
+        assert_eq!(fleet.next_resize(200), None);
+        fleet.usage = usage(5, None);
+        fleet.metrics.insert(jobs(), Ok(Amount(0)));
+        assert!(matches!(fleet.next_resize(99), Some((25..=55, 0))));
+    }
 }

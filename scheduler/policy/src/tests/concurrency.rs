@@ -128,7 +128,7 @@ fn of_otherwise_equal_replicas_the_least_busy_goes() {
     for idle in 0..2 {
         let mut fleet = Fleet::scaling(2, "spread: none", BRISK);
         let running = |count| ReplicaUse { running: Some(Amount(count)), ..usage(0, None) };
-        let (before, _) = (ids(&fleet), fleet.usage = running(500));
+        let (before, _) = (ids(&fleet), fleet.usage = running(300));
         fleet.usage_of.insert(before[idle].clone(), running(0));
         assert_eq!(fleet.next_resize(200), Some((100, 1)));
         assert_eq!(ids(&fleet), [before[1 - idle].clone()]);
@@ -156,4 +156,20 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_dip_of_one_second_does_not_hide_that_a_step_down_would_flap() {
+    let mut fleet = Fleet::scaling(2, "", BRISK);
+    for second in 0..400 {
+        fleet.gateways[0].running = u32::from(second % 20 != 19);
+        assert_eq!(fleet.next_resize(1), None);
+    }
+}
+
+#[test]
+fn a_request_whose_client_has_left_counts_while_it_holds_its_slot() {
+    let mut fleet = Fleet::scaling(1, "", BRISK);
+    fleet.usage = ReplicaUse { running: Some(Amount::ONE), ..usage(0, None) };
+    assert_eq!(fleet.next_resize(99), Some((10, 2)));
 }

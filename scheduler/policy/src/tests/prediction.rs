@@ -114,6 +114,21 @@ fn predicted_load_wakes_it_from_zero_until_it_has_been_idle_again() {
 }
 
 #[test]
+fn an_idle_replicas_own_cpu_use_predicts_no_wake() {
+    let mut fleet =
+        with_history("min: 0, predict: true, zero: {idle: 10s, minUptime: 0s}", 1..4, |_, _| 0.0);
+    let today = fleet.seen.wall(fleet.now).minute() / DAY * DAY;
+    let idling = Minute { cpu: Level::of(Some(0.2)), ..carrying(0.0) };
+    let minutes = (1..4).map(|ago| (today - ago * DAY + NINE, idling)).collect();
+    fleet.commit(Command::Remember(vec![Remembered {
+        deployment: key("m"),
+        minutes,
+        learned: None,
+    }]));
+    assert_eq!((fleet.desired("m"), first_growth(&mut fleet)), (0, None));
+}
+
+#[test]
 fn cpu_use_under_other_resources_predicts_nothing() {
     let mut fleet = with_history(PREDICTING, 1..4, from_nine(0.0, 6.0));
     fleet.newcomers = ready();

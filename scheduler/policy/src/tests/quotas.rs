@@ -65,3 +65,16 @@ fn a_placement_decided_before_the_quota_was_set_does_not_apply() {
     fleet.commit(Command::Decide(decisions));
     assert_eq!(fleet.replicas("m").len(), 2);
 }
+
+#[test]
+fn growth_leaves_an_update_the_room_for_its_replacements() {
+    let mut fleet = Fleet::scaling(1, "", "max: 20");
+    fleet.limit(Some(3), None);
+    fleet.usage = usage(100, None);
+    fleet.run(60);
+    fleet.apply("m", "scaling: {max: 20}; args: [new]");
+    assert_eq!((fleet.desired("m"), fleet.state.templates.len()), (3, 2));
+    fleet.limit(Some(4), None);
+    fleet.settle();
+    assert_eq!((fleet.desired("m"), fleet.state.templates.len()), (4, 1));
+}

@@ -1,9 +1,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_model::access::Secret;
 use berth_model::command::{Command, Rejection};
 use berth_model::ids::{Name, NodeId};
-use berth_model::report::{Life, ReplicaUse};
+use berth_model::report::{Condition, Failure, Life, ReplicaUse, Startup};
 use berth_model::routes::Split;
 use berth_model::spec::Cold;
 use berth_model::state::{Endpoint, Phase};
@@ -64,7 +65,7 @@ fn demand_from_before_it_slept_does_not_raise_the_initial_count() {
     (fleet.usage, fleet.gateways[0].rate) = (usage(200, None), 1);
     fleet.run(20);
     (fleet.usage, fleet.gateways[0].rate) = (usage(0, None), 0);
-    assert_eq!((fleet.desired("m"), fleet.next_resize(99)), (4, Some((20, 0))));
+    assert_eq!((fleet.desired("m"), fleet.next_resize(99)), (4, Some((31, 0))));
     fleet.run(1);
     fleet.request("m", 1);
     assert_eq!(fleet.desired("m"), 1);
@@ -175,6 +176,46 @@ fn at_zero_a_new_template_is_tried_and_new_settings_start_nothing() {
     assert_eq!(split(&fleet).queueing.cold, Cold::Reject);
     fleet.apply("m", &format!("{rejecting}; args: [new]"));
     assert_eq!(fleet.replicas("m").len(), 1);
+}
+
+#[test]
+fn a_failed_update_and_a_new_secret_leave_it_at_zero() {
+    let secret = |value| Command::SetSecret(key("token"), Some(Secret(vec![value])));
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.commit(secret(1));
+    let working = format!("scaling: {{{QUICK}}}; env: {{TOKEN: {{secret: token}}}}");
+    fleet.apply("m", &working);
+    fleet.run(30);
+    fleet.commit(secret(2));
+    fleet.settle();
+    assert_eq!((fleet.desired("m"), &fleet.deployment("m").phase), (0, &Phase::Deployed));
+
+    let last_failure = Some(Failure::without_log("no such program"));
+    fleet.newcomers = Life { condition: Condition::Broken, last_failure, ..Life::default() };
+    fleet.apply("m", &format!("{working}; args: [broken]"));
+    assert!(matches!(fleet.deployment("m").phase, Phase::RolledBack(_)));
+    assert_eq!((fleet.state.replicas.len(), split(&fleet).queueing.startup.is_some()), (0, true));
+}
+
+#[test]
+fn new_settings_take_effect_while_a_wake_waits_for_its_replica() {
+    let mut fleet = asleep(QUICK);
+    fleet.newcomers = Life::default();
+    fleet.request("m", 1);
+    fleet.apply("m", "scaling: {min: 0}");
+    assert_eq!((fleet.desired("m"), &fleet.deployment("m").phase), (1, &Phase::Deployed));
+}
+
+#[test]
+fn time_without_a_leader_is_not_start_up_time() {
+    let mut fleet = Fleet::of(&[("a", 1)]);
+    fleet.submit("m", "");
+    fleet.step();
+    fleet.freeze(600);
+    let [pull, fetch, load] = [5, 8, 10].map(Duration::from_secs);
+    fleet.newcomers = Life { startup: Some(Startup { pull, fetch, load }), ..ready() };
+    fleet.settle();
+    assert_eq!(split(&fleet).queueing.startup, Some(Duration::from_secs(20)));
 }
 
 #[test]

@@ -54,7 +54,8 @@ impl Metrics {
             let pause = tokio::time::sleep(period.mul_f64(1.0 - fastrand::f64() / 5.0));
             let reading = (self.read(&poll).await)
                 .map_err(|cause| cause.chars().take(MAX_CAUSE_CHARS).collect());
-            self.node.feed(Event::Metric(key.clone(), name.clone(), reading));
+            self.node
+                .feed(Event::Metric((key.clone(), name.clone(), poll.source.clone()), reading));
             pause.await;
         }
     }

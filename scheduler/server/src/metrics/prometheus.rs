@@ -8,6 +8,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 #[derive(Deserialize)]
+struct Envelope {
+    #[serde(flatten)]
+    answer: Answer,
+    /// Some of the data could not be read.
+    #[serde(default)]
+    warnings: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
 #[serde(tag = "status", content = "data", rename_all = "lowercase")]
 enum Answer {
     Success(Data),
@@ -34,7 +43,14 @@ type Sample = (IgnoredAny, String);
 pub fn total(answer: &[u8]) -> Result<Amount, String> {
     const FOREIGN: &str = "the answer is not a result from Prometheus's API; check url";
     const NOT_NUMBERS: &str = "the query must give numbers for one instant, like sum(jobs_waiting)";
-    let Answer::Success(data) = serde_json::from_slice(answer).map_err(|_| FOREIGN)?;
+    let Envelope { answer: Answer::Success(data), warnings } =
+        serde_json::from_slice(answer).map_err(|_| FOREIGN)?;
+    if !warnings.is_empty() {
+        return Err(
+            "Prometheus warns that its answer may be partial; run the query there to see why"
+                .into(),
+        );
+    }
     let samples = match data {
         Data::Scalar(sample) => Some(vec![sample]),
         Data::Vector(series) => series.into_iter().map(|it| it.value).collect(),

@@ -41,7 +41,8 @@ impl Metrics {
     pub fn push(&self, (key, name): MetricKey, amount: Amount) {
         self.pushed.send_modify(|pushed| {
             let measured = Measured { amount, at: steady_now() };
-            self.node.feed(Event::Metric(key.clone(), name.clone(), Ok(measured)));
+            self.node
+                .feed(Event::Metric((key.clone(), name.clone(), MetricSource::Push), Ok(measured)));
             pushed.insert((key, name), measured);
         });
     }
@@ -60,6 +61,12 @@ impl Metrics {
         quic::keep_connected(&to, |up| self.tell(&to, up)).await
     }
 
+    /// A scheduler that has restarted would take a value that a push elsewhere has replaced.
+    fn is_newest(&self, (key, name): &MetricKey, own: &Measured) -> bool {
+        let (id, inner) = ((key.clone(), name.clone(), MetricSource::Push), self.node.lock());
+        inner.core.view(own.at).seen.metric(&id).0.is_none_or(|newest| newest.at <= own.at)
+    }
+
     /// Starts with every value, for a scheduler that has been away.
     async fn tell(&self, to: &Address, up: Up) -> Result<Infallible> {
         let hello = Hello { epoch: self.node.epoch(), purpose: Purpose::Metrics };
@@ -69,7 +76,9 @@ impl Metrics {
         let (mut pushed, mut told) = (self.pushed.subscribe(), BTreeMap::new());
         loop {
             let (latest, now) = (pushed.borrow_and_update().clone(), steady_now());
-            let news = latest.iter().filter(|(id, it)| told.get(*id) != Some(*it));
+            let news = latest
+                .iter()
+                .filter(|(id, it)| told.get(*id) != Some(*it) && self.is_newest(id, it));
             let frame: Frame =
                 news.map(|(id, it)| (id.clone(), it.amount, now.since(it.at))).collect();
             codec::write(&mut call.send, &frame).await?;
@@ -95,7 +104,10 @@ pub async fn receive(node: &Node, from: NodeId, mut stream: RecvStream) -> Resul
             state = node.state();
         }
         for ((key, name), amount, age) in frame.into_iter().filter(|it| is_pushed(&state, &it.0)) {
-            node.feed(Event::Metric(key, name, Ok(Measured { amount, at: now - age })));
+            node.feed(Event::Metric(
+                (key, name, MetricSource::Push),
+                Ok(Measured { amount, at: now - age }),
+            ));
         }
     }
 }

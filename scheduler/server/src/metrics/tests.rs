@@ -41,6 +41,7 @@ fn any_other_result_is_unknown_with_its_cause() {
         (result("vector", json!([{"histogram": [1, {}]}])), "for one instant"),
         (vector(&["1"]).replace("success", "error"), "check url"),
         ("<html>".into(), "check url"),
+        (vector(&["0"]).replace("\"infos\":[]", "\"warnings\":[\"x\"]"), "may be partial"),
     ] {
         let error = prometheus::total(answer.as_bytes()).unwrap_err();
         assert!(error.contains(cause), "{answer} gave {error}");

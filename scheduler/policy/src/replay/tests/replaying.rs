@@ -92,12 +92,14 @@ fn prediction_learns_from_the_days_that_were_replayed() {
     let day = steps(&[(HOUR, 1), (HOUR, 20), (22 * HOUR, 1)]);
     let load = day.iter().copied().cycle().take(50 * HOUR);
     let case = Case { warm_up: 48 * HOUR, ..case(16, 4.0, load) };
-    let late = |predict| {
-        let rule = "utilization: {requestsPerMinute: 200, window: 1m}";
-        let settings = format!("{{max: 20, predict: {predict}, {rule}}}");
-        case.replay(&scaling(&settings)).score.late
-    };
-    assert!(late(true) == 0.0 && late(false) > 1000.0);
+    for metric in ["requestsPerMinute: 200", "cpu: 60"] {
+        let late = |predict| {
+            let settings =
+                format!("{{max: 20, predict: {predict}, utilization: {{{metric}, window: 1m}}}}");
+            case.replay(&scaling(&settings)).score.late
+        };
+        assert!(late(true) == 0.0 && late(false) > 1000.0, "{metric}");
+    }
 }
 
 #[test]

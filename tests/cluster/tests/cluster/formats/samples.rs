@@ -156,6 +156,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         gpu_from_requests: true,
         gpu_memory: Some(Memory(7)),
         running: Some(Amount(10)),
+        admitted: Some(Amount(11)),
     };
     let report = HostReport {
         inventory,
@@ -279,6 +280,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
                 busy: Some(Load(8)),
                 ancestor: Some(9),
                 running: Some(Amount(10)),
+                admitted: Some(Amount(11)),
                 metrics: metrics(),
             }),
         ),
@@ -294,7 +296,10 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
 fn commands_since_2(deployment: Key) -> Vec<Command> {
     let [requests, running, cpu, gpu] = [1.0, 2.0, 3.0, 0.0].map(|it| Level::of(Some(it)));
     let minutes = vec![(5, Minute { requests, running, cpu, gpu, custom: Level::of(None) })];
-    let changes = vec![Change::Undeploy { reason: "r".into() }];
+    let changes = vec![
+        Change::Undeploy { reason: "r".into() },
+        Change::Started { took: Duration::from_secs(7) },
+    ];
     let quota = Quota { cpu: Some(Cpu(1)), gpus: [(parsed("l4"), Amount(2))].into() };
     vec![
         Command::Decide(vec![Decision { deployment: deployment.clone(), generation: 4, changes }]),
