@@ -89,6 +89,9 @@ impl Recommend {
         let (lowest, highest) = now.widest_bounds();
         let may_stay = |it: &Score| it.keeps(&budget) && lowest >= self.min && highest <= max;
         let (verdict, change) = verdict(current, current.filter(may_stay), found.first(), max);
+        if lowest < self.min || highest > max {
+            report.notes.push("the current bounds lie outside --min and --max".into());
+        }
         report.notes.extend(change.iter().flat_map(|best| cautions(now, best)));
         Ok(Advice { report, verdict, yaml: change.map(|best| yaml(history, best)) })
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_model::hardware::{Claim, DeviceId, Gpu, Part, Slice};
 use berth_model::ids::{NodeId, ReplicaId};
 use berth_model::spec::Spread;
-use berth_model::state::Replica;
+use berth_model::state::{Replica, Stage};
 use berth_model::units::{Amount, Timestamp};
 
 use crate::View;
@@ -17,6 +17,8 @@ use crate::ranking::Census;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct VictimRank<'a> {
     ready: bool,
+    /// Of those that are starting, the one that has come furthest stays.
+    starting_since: Option<Reverse<Timestamp>>,
     siblings_in_zone: Reverse<usize>,
     leaves_all_on_one_host: bool,
     stops_to_empty_host: Stops,
@@ -83,6 +85,7 @@ pub fn choose<'a>(
         });
         VictimRank {
             ready: view.is_ready(replica),
+            starting_since: is_loading(view, replica).then_some(Reverse(replica.created)),
             siblings_in_zone: Reverse(if spreads { census.in_zone(zone) } else { 0 }),
             leaves_all_on_one_host: spreads
                 && live.len() > 2
@@ -97,6 +100,11 @@ pub fn choose<'a>(
             id: &replica.id,
         }
     })
+}
+
+/// One that keeps failing has not come far, however old it is.
+fn is_loading(view: View, replica: &Replica) -> bool {
+    replica.stage == Stage::Starting && view.report(replica).is_none_or(|it| it.life.restarts == 0)
 }
 
 impl Stops {

@@ -8,12 +8,14 @@ use berth_policy::replay::Arrivals;
 use super::layout::Layout;
 use super::names::Words;
 use super::rows::{Row, Rows};
-use super::{Fault, Hints, MAX_BUCKET_SECONDS, MAX_DAYS, MAX_REQUESTS_A_SECOND, Missing, Trace};
+use super::{
+    Fault, Hints, MAX_BUCKET_SECONDS, MAX_DAYS, MAX_REQUESTS_A_SECOND, Missing, Trace, quoted,
+};
 
 const IF_A_LOG: &str = "if each row is one request, give --row-per-request";
 
 pub fn gather(
-    Rows { mut rows, dating }: Rows,
+    Rows { mut rows, dating, footers }: Rows,
     layout: &Layout,
     hints: &Hints,
 ) -> Result<Trace, Fault> {
@@ -30,7 +32,7 @@ pub fn gather(
             format!("this is {days} days after the earliest row, and {limit}"),
         ));
     }
-    let mut reading = count_of(rows.len(), "row");
+    let (mut reading, unit) = (count_of(rows.len(), "row"), layout.name(layout.time));
     let (width, buckets) = match layout.count {
         None if !hints.row_per_request && width_of(&rows).is_ok() => {
             return Err(Fault(
@@ -44,6 +46,17 @@ pub fn gather(
         }
         Some(column) => {
             let (words, width) = (Words::of(layout.name(column)), width_of(&rows)?);
+            if width == 1
+                && !unit.is_empty()
+                && Words::of(unit).as_time() == 0
+                && hints.time_column.is_none()
+            {
+                let fix = "head it seconds, minutes or hours";
+                return Err(Fault(
+                    first.at,
+                    format!("{} may not count seconds: {fix}", quoted(unit)),
+                ));
+            }
             let per = rate_per(&words, &rows, hints).map_err(|why| {
                 Fault(layout.header.as_ref().map_or(0, super::layout::offset), why.into())
             })?;
@@ -54,6 +67,9 @@ pub fn gather(
             (width, on_grid(&rows, width, scale, hints.missing)?)
         }
     };
+    reading.extend(
+        (footers > 0).then(|| format!("; {} below them left out", count_of(footers, "row"))),
+    );
     reading.extend(dating.map(|dating| format!("; {dating}")));
     let start = Timestamp(first.time as u64 / 1000 * 1000);
     Ok(Trace { arrivals: Arrivals::spread(start, width, &buckets), reading })
@@ -130,15 +146,30 @@ fn width_of(rows: &[Row]) -> Result<usize, Fault> {
 
 fn rate_per(words: &Words, rows: &[Row], hints: &Hints) -> Result<Option<Duration>, &'static str> {
     let counts = || rows.iter().filter_map(|row| row.count);
-    let only_grows = counts().is_sorted() && counts().next() < counts().next_back();
+    let steps = counts().zip(counts().skip(1));
+    let (rises, falls) = steps.fold((0, 0), |(rises, falls), (one, next)| {
+        (rises + usize::from(next > one), falls + usize::from(next < one))
+    });
+    // A counter falls only when its server restarts. Under a plain header, this is a ramp.
+    let is_counter = (words.has("total cumulative counter") && rises > 4 * falls)
+        || (words.as_count() < 2 && rises >= 10 * (falls + 1));
+    let is_unnamed = words.as_count() == 0 || words.has("value");
     match hints.rate_per.or(words.rate_per()) {
         Some(Duration::ZERO) => Err("--rate-per must be more than 0"),
         None if words.has("rate irate per") => {
             Err("the counts seem to be rates: give --rate-per, which for Prometheus is 1s")
         }
-        None if words.has("total cumulative counter") && only_grows => {
-            Err("the counts seem to be a running total: export the increase in each row")
-        }
+        None if words.has("increase delta") => Err(
+            "the counts are increases: give the span that each is for as --rate-per, such as 5m",
+        ),
+        None if is_counter => Err(
+            "the counts seem to be a running total: export the increase in each row, or if they \
+             are that, give a row's span as --rate-per",
+        ),
+        None if is_unnamed && counts().any(|count| count.fract() > 0.0) => Err(
+            "the counts have fractions, so they may be rates: give --rate-per, which is 1s for \
+             Prometheus's rate(), and a row's span for counts",
+        ),
         per => Ok(per),
     }
 }

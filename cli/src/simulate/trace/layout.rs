@@ -140,11 +140,17 @@ impl Layout {
             (0..top.columns()).filter(|at| *at != time && Some(*at) != date).collect();
         let rank = |at, words: Words| if others.contains(&at) { words.as_count() } else { 0 };
         let counts = || top.column(("--count-column", &hints.count_column), rank);
+        // Beside other figures, `Failed requests` or `value` is not surely the one that is meant.
+        let is_clear = |count: &usize| {
+            hints.count_column.is_some()
+                || top.names().nth(*count).is_some_and(|name| Words::of(name).as_count() > 1)
+                || others.iter().all(|at| at == count || !is_figure(cell(&top.first, *at)))
+        };
         let count = match &others[..] {
             _ if hints.row_per_request => None,
             [] if top.is_named && hints.count_column.is_none() => None,
             [other] => counts()?.or(Some(*other)),
-            _ => Some(counts()?.ok_or_else(|| {
+            _ => Some(counts()?.filter(is_clear).ok_or_else(|| {
                 top.fault(
                     "cannot tell which column has the times and which the request counts: give \
                      --time-column and --count-column, or --row-per-request"

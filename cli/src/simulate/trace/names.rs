@@ -5,7 +5,7 @@ use std::time::Duration;
 const TIMES: &str = "time timestamp datetime date seconds second secs sec epoch ts t s ms \
                      minutes minute hours hour";
 const COUNTS: &str = "requests request reqs req count counts hits calls queries invocations \
-                      arrivals rps qps rpm qpm value";
+                      arrivals rps qps tps reqps rpm qpm value";
 const MINUTE: Duration = Duration::from_secs(60);
 const UNITS: [(&str, Duration); 4] = [
     ("s sec secs second seconds", Duration::from_secs(1)),
@@ -66,8 +66,12 @@ impl Words {
 
     /// The span that each count is for, if they are rates.
     pub fn rate_per(&self) -> Option<Duration> {
-        let spelt = self.0.windows(2).filter(|pair| pair[0] == "per").find_map(|it| unit(&it[1]));
-        let short = [("rps qps", Duration::from_secs(1)), ("rpm qpm", MINUTE)];
+        let spelt = self
+            .0
+            .windows(2)
+            .filter(|pair| is_in("per req reqs", &pair[0]))
+            .find_map(|it| unit(&it[1]));
+        let short = [("rps qps tps reqps", Duration::from_secs(1)), ("rpm qpm", MINUTE)];
         spelt.or(short.into_iter().find(|(list, _)| self.has(list)).map(|(_, span)| span))
     }
 }

@@ -9,6 +9,8 @@ use super::numbers::{Decimal, Evidence};
 use super::times::{Clock, Kind};
 use super::{Fault, Hints, MAX_ROWS, quoted};
 
+/// More rows without a time are likelier to be data.
+const MOST_FOOTERS: usize = 3;
 const NO_COUNT: [&str; 8] = ["", "-", "null", "nan", "n/a", "#n/a", "na", "undefined"];
 
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +26,8 @@ pub struct Rows {
     pub rows: Vec<Row>,
     /// What was assumed of the times.
     pub dating: Option<String>,
+    /// Notes and totals below the rows.
+    pub footers: usize,
 }
 
 /// Visits the rows that hold anything, until `visit` returns false.
@@ -64,7 +68,7 @@ pub fn read(text: &str, layout: &Layout, hints: &Hints, zone: TimeZone) -> Resul
     let clock = Clock { zone, format: hints.time_format.as_deref(), unit, decimal };
     let (mut rows, mut kind) = (Vec::<Row>::new(), None);
     // Why the first row without a time is wrong, unless it turns out to be part of a footer.
-    let mut footer = None;
+    let (mut footer, mut footers) = (None, 0);
     each_record(text, layout, |at, record| {
         let fault = |message| Fault(at, message);
         if record.as_slice().contains(['\n', '\r']) {
@@ -74,7 +78,8 @@ pub fn read(text: &str, layout: &Layout, hints: &Hints, zone: TimeZone) -> Resul
         let written = joined.as_deref().unwrap_or(cell(record, layout.time));
         let (time, this_kind) = match clock.read(written) {
             Ok(time) => time,
-            Err(why) if is_footer(record, layout, &rows, decimal) => {
+            Err(why) if footers < MOST_FOOTERS && is_footer(record, layout, &rows, decimal) => {
+                footers += 1;
                 footer.get_or_insert(fault(why));
                 return Ok(true);
             }
@@ -111,7 +116,7 @@ pub fn read(text: &str, layout: &Layout, hints: &Hints, zone: TimeZone) -> Resul
         Kind::Local => Some(format!("times are taken as {zone}")),
         Kind::Zoned => None,
     };
-    Ok(Rows { rows, dating })
+    Ok(Rows { rows, dating, footers })
 }
 
 fn count(cell: &str, decimal: Decimal) -> Result<Option<f64>, String> {

@@ -35,10 +35,37 @@ fn an_export_reads_like_a_clean_trace() {
         "120,0\n60,1.2e3\n0,60\n",
         "host,requests,error_count,minute\na,60,1,0\nb,1200,2,1\nc,0,3,2\n",
         "time_ms,req/s\n0,1\n60040,20\ntime_ms,req/s\n119990,0\n",
-        "Time,{job=\"api\"}\n0,59.6\n60,1200.3\n120,0.1\n",
+        "Time,requests\n0,59.6\n60,1200.3\n120,0.1\n",
     ] {
         assert_eq!(sums(text, &[], 60), [60, 1200, 0], "{text:?}");
     }
+}
+
+#[test]
+fn counters_rates_and_columns_that_only_look_like_counts_are_refused() {
+    let rising = |header: &str| {
+        let rows = (0..40).map(|row| format!("{},{}\n", 60 * row, row % 25 * 100));
+        format!("time,{header}\n{}", rows.collect::<String>())
+    };
+    for (text, cause) in [
+        (&*rising("http_requests_total"), "running total"),
+        (&rising("Value"), "running total"),
+        ("Time,sum(increase(x[5m]))\n0,5\n60,4\n", "are increases"),
+        ("Time,Value\n0,5.25\n60,4\n", "may be rates"),
+        ("Time,Total,Failed requests\n0,50,1\n60,40,0\n", "--count-column"),
+        ("Minuten,requests\n0,5\n1,4\n", "may not count seconds"),
+        ("hour,requests\n2024050100,5\n2024050101,4\n", "neither a time from 0"),
+        (
+            "time,requests,of\n0,5,Sum\n60,4,Sum\nx,1,Sum\nx,2,Sum\nx,3,Sum\nx,4,Sum\n",
+            "is not a time",
+        ),
+    ] {
+        let (_, message) = try_read(text, &[]).expect_err(text);
+        assert!(message.contains(cause), "{text:?}: {message}");
+    }
+    assert_eq!(sums(&rising("requests"), &[], 60)[..3], [0, 100, 200]);
+    assert_eq!(sums("Time,Value\n0,5.5\n60,4\n", &["--rate-per=1s"], 60), [330, 240]);
+    assert_eq!(sums("Time,req_s\n0,5\n60,4\n", &[], 60), [300, 240]);
 }
 
 #[test]

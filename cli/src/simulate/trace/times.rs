@@ -66,7 +66,9 @@ impl Clock<'_> {
         if (0.0..MAX_FROM_ZERO_SECONDS).contains(&from_zero) {
             return Some(((from_zero * 1000.0).round() as i64, Kind::FromZero));
         }
-        let seconds = unix.find(|seconds| PLAUSIBLE.contains(seconds))?;
+        // Under `hour`, 2024050109 is a date.
+        let seconds =
+            unix.find(|seconds| PLAUSIBLE.contains(seconds) && self.unit.as_secs() <= 1)?;
         Some(((seconds * 1000.0).round() as i64, Kind::Zoned))
     }
 

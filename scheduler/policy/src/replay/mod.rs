@@ -75,9 +75,10 @@ impl Score {
         self.replica_seconds / 3600.0
     }
 
-    /// As a share of the work.
+    /// As a share of the work, unless that was more than the replicas could do.
     pub fn idle_percent(&self) -> Option<f64> {
-        (self.work > 0.0).then(|| 100.0 * (self.replica_seconds / self.work - 1.0))
+        (self.work > 0.0 && self.work <= self.replica_seconds)
+            .then(|| 100.0 * (self.replica_seconds / self.work - 1.0))
     }
 
     pub fn late_percent(&self) -> Option<f64> {

@@ -1,5 +1,7 @@
-use berth_model::ids::ReplicaId;
+use berth_model::command::Command;
+use berth_model::ids::{NodeId, ReplicaId};
 use berth_model::report::{Life, ReplicaUse};
+use berth_model::state::HostMode;
 use berth_model::units::Amount;
 use proptest::prelude::*;
 
@@ -172,4 +174,18 @@ fn a_request_whose_client_has_left_counts_while_it_holds_its_slot() {
     let mut fleet = Fleet::scaling(1, "", BRISK);
     fleet.usage = ReplicaUse { running: Some(Amount::ONE), ..usage(0, None) };
     assert_eq!(fleet.next_resize(99), Some((10, 2)));
+}
+
+#[test]
+fn of_starting_replicas_the_youngest_goes_though_its_zone_is_the_emptier() {
+    let mut fleet = Fleet::of(&[("a", 0), ("b", 0)]);
+    fleet.newcomers = Life::default();
+    fleet.commit(Command::SetHostMode(NodeId(1), HostMode::Cordoned));
+    fleet.apply("m", "scaling: {min: 2}");
+    fleet.run(100);
+    fleet.commit(Command::SetHostMode(NodeId(1), HostMode::Open));
+    for (min, layout) in [(3, [2, 1]), (2, [2, 0])] {
+        fleet.apply("m", &format!("scaling: {{min: {min}}}"));
+        assert_eq!(fleet.layout("m"), layout);
+    }
 }
