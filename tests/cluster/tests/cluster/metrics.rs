@@ -34,8 +34,8 @@ pub async fn until_why(berth: &Berth, name: &str, part: &str) -> String {
 
 /// Waits until the window has had time to empty, and finds that nothing has shrunk.
 async fn assert_held_at(berth: &Berth, count: u32, cause: &str) -> String {
+    until_why(berth, "m", "metric q is unknown, so nothing shrinks").await;
     let why = until_why(berth, "m", cause).await;
-    assert_has(&why, "metric q is unknown, so nothing shrinks");
     let age = |it: &DeploymentStatus| it.replicas[0].age_seconds;
     let since = age(&berth.deployment("m").await);
     let held = berth.until("m", "a window has passed", |it| age(it) > since + 3).await;
