@@ -77,7 +77,7 @@ impl Learner {
                 tick,
                 demand,
                 *horizon,
-                traffic.is_silent() || traffic.is_idle(*horizon),
+                traffic.is_silent() || traffic.is_idle(*horizon, self.budget.urgency()),
             );
             self.plan(now, goal);
         }
@@ -149,11 +149,12 @@ impl Learner {
     pub fn advise(&self, fleet: &Fleet, goal: &Goal) -> Option<Advice> {
         let Recent { horizon, traffic, demand, replica, backlog, plans, .. } = &self.recent;
         let startup = goal.startup.as_secs_f64();
-        let idle = traffic.is_idle(*horizon);
+        let idle = traffic.is_idle(*horizon, self.budget.urgency());
         let late = self.budget.late_share();
         let nothing =
             Advice { replicas: goal.bound(0), cause: Cause::Idle, late, ..Advice::default() };
-        let Some((replica, plan)) = replica.zip(plans.current(*horizon, startup)) else {
+        let plan = plans.current(*horizon, startup, !fleet.starting.is_empty());
+        let Some((replica, plan)) = replica.zip(plan) else {
             return idle.then_some(nothing);
         };
 

@@ -7,6 +7,9 @@ use crate::horizon::Horizon;
 /// A start is real work, however quick. So a replica stays for this many seconds after it was last
 /// worth keeping, less the start-up time, which already makes it dear to let go.
 const HOLD: f64 = 90.0;
+/// For this share of the lead, a change in the plans may be noise. So a replica is ordered only if it has been
+/// worth keeping for that long, and an order stands for as long. A real surge is met by the backlog meanwhile.
+const FLICKER: f64 = 0.125;
 /// More than the longest hold, in ticks.
 const KEPT: usize = 128;
 
@@ -36,11 +39,17 @@ impl Plans {
     }
 
     /// The plan in force. `startup` is in seconds.
-    pub fn current(&self, horizon: Horizon, startup: f64) -> Option<Plan> {
+    pub fn current(&self, horizon: Horizon, startup: f64, is_starting: bool) -> Option<Plan> {
         let within = |seconds: f64| self.0.iter().take(horizon.ticks(seconds).saturating_add(1));
+        let flicker = FLICKER * horizon.lead;
+        let confirmed = within(flicker).map(|plan| plan.keep).min()?;
+        // A start that is cancelled was all cost, so while one is under way an order stands for a whole start-up.
+        let standing = if is_starting { flicker.max(startup) } else { flicker };
+        let ordered = within(standing).map(|plan| plan.order).max()?;
+        let kept = within(HOLD.max(horizon.lead) - startup).map(|plan| plan.keep).max()?;
         Some(Plan {
-            order: self.0.front()?.order,
-            keep: within(HOLD.max(horizon.lead) - startup).map(|plan| plan.keep).max()?,
+            order: self.0.front()?.order.min(confirmed),
+            keep: kept.max(ordered),
             // A warm-up lasts until the time that it was for.
             surge: within(startup).map(|plan| plan.surge).max()?,
         })

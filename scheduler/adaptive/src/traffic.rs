@@ -1,14 +1,16 @@
 //! Plain figures about the last seconds and minutes.
 
-use crate::MINUTE;
 use crate::horizon::Horizon;
 use crate::inputs::Second;
 use crate::mean::Mean;
+use crate::{HOUR, MINUTE};
 
 /// Seconds that smooth out single requests and still show a surge at once.
 const MOMENT: f64 = 10.0;
 /// A deployment with no request for this long, and for two leads, is idle.
 const QUIET: f64 = 10.0 * MINUTE;
+/// A debt lengthens that time, since lulls may be what caused it. One that is unused must still come to rest.
+const LONGEST_QUIET: f64 = 2.0 * HOUR;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Traffic {
@@ -35,8 +37,9 @@ impl Traffic {
         self.quiet = if second.arrived + present > 0.0 { 0.0 } else { self.quiet + 1.0 };
     }
 
-    pub fn is_idle(&self, horizon: Horizon) -> bool {
-        self.quiet > QUIET.max(2.0 * horizon.lead)
+    /// `urgency` is the budget's.
+    pub fn is_idle(&self, horizon: Horizon, urgency: f64) -> bool {
+        self.quiet > (QUIET * urgency).min(LONGEST_QUIET).max(2.0 * horizon.lead)
     }
 
     /// Whether no request has been seen since the readings began.

@@ -40,6 +40,26 @@ fn lateness_settles_near_the_budget_and_a_looser_budget_costs_less() {
 }
 
 #[test]
+fn bursts_that_no_forecast_can_see_still_keep_the_budget() {
+    let bursts = |second: u64| {
+        let mut random = fastrand::Rng::with_seed(second / (10 * MINUTE));
+        if random.f64() < 0.04 { 8.0 + 12.0 * random.f64() } else { 6.0 }
+    };
+    let mut world = small_world(120, 6);
+    world.run(DAY, bursts);
+    let totals = world.run(3 * DAY, |second| bursts(DAY + second));
+    assert!(totals.late_share() < 0.01, "{totals:?}");
+}
+
+#[test]
+fn a_replica_that_is_started_is_seldom_cancelled() {
+    let mut world = small_world(120, 7);
+    world.goal.late = 0.001;
+    let totals = world.run(6 * HOUR, rough(40.0));
+    assert!(totals.starts < 200 && totals.cancelled <= totals.starts / 10, "{totals:?}");
+}
+
+#[test]
 fn lateness_while_the_count_is_held_down_does_not_raise_the_headroom() {
     let hold_downs: [fn(&mut World, u32); 2] =
         [|world, most| world.goal.max = most, |world, most| world.room = most];

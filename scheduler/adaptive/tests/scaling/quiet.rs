@@ -15,6 +15,19 @@ fn no_traffic_gives_the_minimum() {
 }
 
 #[test]
+fn lulls_that_cost_the_budget_are_bridged_but_an_unused_deployment_still_gets_the_minimum() {
+    // 37 minutes apart, so that they follow no rhythm of the hour or day.
+    let jobs = |second| if second % (37 * MINUTE) < 12 * MINUTE { 10.0 } else { 0.0 };
+    let mut world = small_world(120, 5);
+    world.run(DAY, jobs);
+    let totals = world.run(DAY, |second| jobs(DAY + second));
+    assert!(totals.late_share() < 0.01, "{totals:?}");
+    world.run(2 * HOUR + MINUTE, |_| 0.0);
+    let advice = world.advice.unwrap();
+    assert_eq!((advice.replicas, advice.cause), (1, Cause::Idle));
+}
+
+#[test]
 fn a_request_a_minute_needs_one_replica_and_no_starts() {
     let mut world = small_world(5, 2);
     let totals = world.run(DAY, |_| 1.0 / 60.0);

@@ -27,7 +27,8 @@ fn surges(period: u64) -> impl Fn(u64) -> f64 {
 #[test]
 fn replicas_warm_up_just_before_an_hourly_surge() {
     let mut world = small_world(120, 3);
-    world.run(DAY, surges(HOUR));
+    // A day to learn it, and one to make up for the first surges.
+    world.run(2 * DAY, surges(HOUR));
     let totals = world.run(DAY / 2, surges(HOUR));
     assert!(totals.late_share() < 0.011, "{totals:?}");
     // Always being ready for it would take 9.

@@ -35,6 +35,8 @@ pub struct Totals {
     pub seconds: f64,
     pub replica_seconds: f64,
     pub starts: u32,
+    /// Starts that were given up before the replica was ready.
+    pub cancelled: u32,
     pub most: u32,
 }
 
@@ -165,6 +167,8 @@ impl World {
         while self.count() > count {
             if self.starting.pop_back().is_none() {
                 self.draining.extend(self.ready.pop());
+            } else {
+                self.totals.cancelled += 1;
             }
         }
         self.draining.retain(|requests| !requests.is_empty());
