@@ -12,7 +12,7 @@ use crate::{DAY, MINUTE};
 /// The share of the budget to aim for. Lateness comes in lumps, and the rest is the reserve for the next one.
 const AIM: f64 = 0.8;
 /// The rarer lateness must be, the more of it comes from events that have not been seen yet.
-/// Below this budget the aim falls with its fourth root: to about half at 0.1%.
+/// Below this budget the aim falls with its fourth root: to 45% at 0.1%.
 const SMALL_BUDGET: f64 = 0.01;
 /// A new learner steers by the allowance of its age plus this, so that it settles within hours.
 const HEAD_START: f64 = 10.0 * MINUTE;

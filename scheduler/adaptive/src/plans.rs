@@ -38,7 +38,7 @@ impl Plans {
         self.0.truncate(1);
     }
 
-    /// The plan in force. `startup` is in seconds.
+    /// The plan in force. `startup` is in seconds, and `is_starting` is whether any replica is.
     pub fn current(&self, horizon: Horizon, startup: f64, is_starting: bool) -> Option<Plan> {
         let within = |seconds: f64| self.0.iter().take(horizon.ticks(seconds).saturating_add(1));
         let flicker = FLICKER * horizon.lead;

@@ -42,8 +42,8 @@ fn lateness_settles_near_the_budget_and_a_looser_budget_costs_less() {
 #[test]
 fn bursts_that_no_forecast_can_see_still_keep_the_budget() {
     let bursts = |second: u64| {
-        let mut random = fastrand::Rng::with_seed(second / (10 * MINUTE));
-        if random.f64() < 0.04 { 8.0 + 12.0 * random.f64() } else { 6.0 }
+        let mut random = fastrand::Rng::with_seed(second / (7 * MINUTE));
+        if random.f64() < 0.015 { 10.0 + 30.0 * random.f64() } else { 10.0 }
     };
     let mut world = small_world(120, 6);
     world.run(DAY, bursts);
