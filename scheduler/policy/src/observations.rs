@@ -143,6 +143,8 @@ impl Observations {
             let mut scaler = earlier.remove(key).unwrap_or_default();
             let may_resize = Arc::make_mut(&mut scaler)
                 .record(&view.subject(key, deployment), &view.sample(key, deployment));
+            self.scalers.insert(key.clone(), scaler);
+            let view = View { state, seen: self, now };
             // Room for a share also follows the memory in use, which changes with no event.
             let awaits_memory = placement::wants_share(state.template(deployment.version.template))
                 && rollout::is_short(view, deployment);
@@ -155,7 +157,6 @@ impl Observations {
             {
                 due.push(key.clone());
             }
-            self.scalers.insert(key.clone(), scaler);
         }
         self.sampled = now;
         due

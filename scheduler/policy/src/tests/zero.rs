@@ -250,14 +250,14 @@ fn only_a_cluster_that_asks_undeploys_what_stays_at_zero() {
     fleet.freeze(40 * 86_400);
     fleet.run(2);
     assert_eq!(fleet.deployment("m").phase, Phase::Deployed);
-    fleet.apply("busy", "");
     fleet.commit(Command::SetUndeployAfter(Some(Duration::from_secs(41 * 86_400))));
     fleet.run(2);
     assert!(!split(&fleet).failed);
     fleet.freeze(86_400);
     fleet.run(1);
+    assert!(split(&fleet).failed, "time alone must bring it about");
     fleet.request("m", 1);
-    assert_eq!((split(&fleet).failed, fleet.desired("m"), fleet.desired("busy")), (true, 0, 1));
+    assert_eq!(fleet.desired("m"), 0);
     assert!(fleet.explain("m").count.starts_with("undeployed after"));
     fleet.apply("m", &format!("scaling: {{{QUICK}}}"));
     assert_eq!(split(&fleet).targets.len(), 1);
