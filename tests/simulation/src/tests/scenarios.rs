@@ -42,8 +42,10 @@ fn a_cluster_survives_losing_its_leader_and_replays_from_its_seed() {
 /// While it hears the agents but not the leader, a scheduler misses the new replicas' load.
 #[test]
 fn a_scheduler_that_was_behind_does_not_shrink_when_it_takes_over() -> Result<(), Violation> {
-    let mut takeovers = 0;
-    for seed in 0..8 {
+    let (mut takeovers, mut seeds) = (0, 0..200);
+    // Who wins the election is chance.
+    while takeovers < 3 {
+        let seed = seeds.next().expect("the laggard takes over now and then");
         let mut world = World::new(Setup { seed, ..Setup::default() }, 3, 3);
         world.converge()?;
         deploy(&mut world, Service::OneGpu, 1, 6)?;
@@ -56,7 +58,6 @@ fn a_scheduler_that_was_behind_does_not_shrink_when_it_takes_over() -> Result<()
         world.converge()?;
         takeovers += u32::from(world.leader() == Some(laggard));
     }
-    assert!(takeovers > 0);
     Ok(())
 }
 
