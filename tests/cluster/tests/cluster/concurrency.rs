@@ -18,7 +18,9 @@ async fn waiting_requests_add_replicas_one_by_one_and_idle_ones_go() {
         it.ready == 3 && it.waiting == Some(0.0) && it.reason.contains("between 0.5 and 0.75")
     };
     let grown = dev.until("m", "it has settled", has_settled).await;
-    assert_has(last_resize(&grown), "2 running or waiting / (2 replicas x limit 1) = 1.00");
+    // The load is a measured mean, so its digits vary.
+    assert_has(last_resize(&grown), "running or waiting / (2 replicas x limit 1)");
+    assert_has(last_resize(&grown), "at or above 0.75 for 1s of 1s -> 3");
 
     dev.sandbox.write("m/finish", "");
     assert_eq!(requests.join_all().await, vec![(200, "first\nlast\n".into()); 2]);
