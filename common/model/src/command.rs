@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{MemberRole, Secret, TokenHash};
+use crate::edit::{Annex, Edit, Kind};
 use crate::hardware::{Booking, DeviceId, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
@@ -55,6 +56,14 @@ pub enum Command {
     /// How long a deployment may stay at zero before it is undeployed. `None` is for ever.
     SetUndeployAfter(Option<Duration>),
     SetQuota(Name, Quota),
+    Edit {
+        project: Name,
+        #[serde(with = "crate::json_inside")]
+        edit: Box<Edit>,
+        /// With one, an operation records how the edit ends.
+        #[serde(with = "crate::json_inside")]
+        receipt: Option<Annex>,
+    },
 }
 
 /// The newest cluster version that this release understands.
@@ -70,6 +79,7 @@ impl Command {
                 specs.iter().map(|spec| spec.settings.scaling.since_version()).fold(1, u32::max)
             }
             Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
+            Self::Edit { .. } => 3,
             // Policy makes the changes of version 2 only in a cluster that has reached it.
             Self::Delete(_)
             | Self::CreateJoinToken(..)
@@ -175,6 +185,7 @@ pub enum Outcome {
     Done,
     Applied(Vec<Applied>),
     Joined(Name),
+    Operation(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -237,6 +248,21 @@ pub enum Rejection {
     NoSuchSecret(Key),
     #[error("deployment {0} uses that secret")]
     SecretInUse(Key),
+    #[error("{0} {1} does not exist")]
+    Missing(Kind, String),
+    #[error("{0} {1} already exists")]
+    Exists(Kind, String),
+    #[error("{0} {1} comes from a spec file; change it with `berth apply` or `berth delete`")]
+    OfSpec(Kind, Key),
+    #[error("{0} {1} was made through the Vertex API; change it there, or choose another name")]
+    NotOfSpec(Kind, Key),
+    #[error("there are already {1} {0}s, which is the most; delete one first")]
+    TooMany(Kind, usize),
+    #[error("{0}")]
+    BadSplit(String),
+    /// Something else must be done first.
+    #[error("{0}")]
+    Conflict(String),
     #[error("the host has no room: {0}")]
     NoRoom(#[from] Shortage),
     #[error("what it was decided from has since changed")]

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 /// The format that this release writes, unless the reader may be older.
-pub const LATEST: u8 = 2;
+pub const LATEST: u8 = 3;
 
 thread_local! {
     // serde passes no context down to a field.
@@ -19,21 +19,31 @@ pub fn within<T>(format: u8, coding: impl FnOnce() -> T) -> T {
     coded
 }
 
-/// Serde adapter for a field that format 2 added.
-pub mod since_2 {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+/// Declares the serde adapter for a field that a format added.
+macro_rules! since {
+    ($module:ident, $format:literal) => {
+        pub mod $module {
+            use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    use super::CURRENT;
+            use super::CURRENT;
 
-    pub fn serialize<T: Serialize, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
-        if CURRENT.get() >= 2 { value.serialize(to) } else { to.serialize_unit() }
-    }
+            pub fn serialize<T: Serialize, S: Serializer>(
+                it: &T,
+                to: S,
+            ) -> Result<S::Ok, S::Error> {
+                if CURRENT.get() >= $format { it.serialize(to) } else { to.serialize_unit() }
+            }
 
-    pub fn deserialize<'de, T, D>(from: D) -> Result<T, D::Error>
-    where
-        T: Deserialize<'de> + Default,
-        D: Deserializer<'de>,
-    {
-        if CURRENT.get() >= 2 { T::deserialize(from) } else { Ok(T::default()) }
-    }
+            pub fn deserialize<'de, T, D>(from: D) -> Result<T, D::Error>
+            where
+                T: Deserialize<'de> + Default,
+                D: Deserializer<'de>,
+            {
+                if CURRENT.get() >= $format { T::deserialize(from) } else { Ok(T::default()) }
+            }
+        }
+    };
 }
+
+since!(since_2, 2);
+since!(since_3, 3);

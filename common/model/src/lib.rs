@@ -5,6 +5,8 @@ pub mod access;
 pub mod api;
 pub mod assignment;
 pub mod command;
+pub mod control;
+pub mod edit;
 pub mod format;
 pub mod hardware;
 pub mod history;

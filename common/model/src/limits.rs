@@ -57,3 +57,12 @@ pub const MAX_SECRETS_PER_SPEC: usize = 16;
 /// Every gateway holds them all.
 pub const MAX_TOKENS: usize = 10_000;
 pub const AUDIT_RECORDS_KEPT: usize = 1000;
+
+pub const MAX_MODELS: usize = 10_000;
+pub const MAX_VERSIONS_PER_MODEL: usize = 1000;
+/// Every gateway holds them all.
+pub const MAX_ENDPOINTS: usize = 10_000;
+pub const MAX_DEPLOYMENTS_PER_ENDPOINT: usize = 100;
+/// Those that still run are kept as well.
+pub const OPERATIONS_KEPT: usize = 5000;
+pub const OPERATIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);

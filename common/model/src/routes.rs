@@ -7,11 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{Grant, TokenHash};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp};
+use crate::json_inside::Json;
 use crate::spec::Cold;
+use crate::state::EndpointDetails;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
+    /// One for each deployment. The percentages sum to 100, or to 0.
     pub splits: Vec<Split>,
+    /// A spec's endpoint has none.
+    #[serde(with = "crate::format::since_3")]
+    pub details: Json<Option<EndpointDetails>>,
 }
 
 /// One deployment's part of an endpoint's traffic.
@@ -24,6 +30,20 @@ pub struct Split {
     pub targets: Vec<Target>,
     #[serde(with = "crate::format::since_2")]
     pub queueing: Queueing,
+    /// A scheduler of an earlier format sends none.
+    #[serde(with = "crate::format::since_3")]
+    pub served: Json<Option<Served>>,
+}
+
+/// What a prediction needs to know of the deployment that makes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Served {
+    /// Unique in its endpoint.
+    pub id: Name,
+    pub model: Name,
+    pub model_version: u32,
+    pub predict_route: String,
 }
 
 /// How a gateway treats requests that no replica can take at once.

@@ -118,7 +118,7 @@ impl Record for berth_model::assignment::Assignments {
 
 impl Record for berth_model::routes::RouteTable {
     const FILE: &str = "routes";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 }
 
 impl Record for berth_model::routes::Directory {

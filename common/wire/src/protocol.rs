@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::identity::{Certificates, Membership, PublicKeys};
 
 /// For ALPN, from the latest [`berth_model::format`] down to 1. The first that both ends know is used.
-pub const VERSIONS: [&[u8]; berth_model::format::LATEST as usize] = [b"berth/2", b"berth/1"];
+pub const VERSIONS: [&[u8]; berth_model::format::LATEST as usize] =
+    [b"berth/3", b"berth/2", b"berth/1"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hello {

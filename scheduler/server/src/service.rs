@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
 use berth_model::command::{CLUSTER_VERSION, Command, SchedulerRecord};
+use berth_model::control::Control;
 use berth_model::ids::{Address, HostName, Name, NodeId};
 use berth_model::state::State;
 use berth_web::PlainHttp;
@@ -18,6 +19,7 @@ use berth_wire::enrol;
 use berth_wire::protocol::{Applicant, Hello, Purpose};
 use berth_wire::quic::{self, Dialer};
 
+use crate::api::Api;
 use crate::bootstrap::{self, AdminToken, Founding};
 use crate::consensus::Options;
 use crate::metrics::Metrics;
@@ -46,9 +48,8 @@ pub struct Config {
 
 pub struct Scheduler {
     node: Arc<Node>,
-    metrics: Arc<Metrics>,
+    api: Arc<Api>,
     endpoint: quinn::Endpoint,
-    dev: bool,
     admin_token: Option<String>,
 }
 
@@ -120,12 +121,13 @@ impl Scheduler {
         }
         let admin_token = AdminToken::load(dir)?.map(|token| token.0);
         let metrics = Arc::new(Metrics::new(node.clone(), dialer, plain));
-        Ok(Self { node, metrics, endpoint, dev, admin_token })
+        let api = Arc::new(Api { node: node.clone(), metrics, dev });
+        Ok(Self { node, api, endpoint, admin_token })
     }
 
     /// Returns only if the scheduler cannot go on.
     pub fn run(&self) -> impl Future<Output = Result<Infallible>> + Send + use<> {
-        let (node, metrics) = (self.node.clone(), self.metrics.clone());
+        let (node, metrics) = (self.node.clone(), self.api.metrics.clone());
         async move {
             tokio::select! {
                 ended = node.run() => ended,
@@ -145,7 +147,11 @@ impl Scheduler {
     }
 
     pub fn api(&self) -> axum::Router {
-        api::router(self.node.clone(), self.metrics.clone(), self.dev)
+        api::router(self.api.clone())
+    }
+
+    pub fn control(&self) -> Arc<dyn Control> {
+        self.api.clone()
     }
 
     pub async fn join_token(&self, role: MemberRole) -> Result<String> {

@@ -36,7 +36,11 @@ impl<'a> Environment<'a> {
         });
         let limit = concurrency_limit.map(|it| ("MAX_CONCURRENT_TASKS", it.to_string()));
         // Without the first, Python holds its output back, and loses it when killed.
-        let own = [("PYTHONUNBUFFERED", "1".into()), ("AIP_HTTP_PORT", self.expand("$(PORT)"))];
+        let own = [
+            ("PYTHONUNBUFFERED", "1".into()),
+            ("AIP_HTTP_PORT", self.expand("$(PORT)")),
+            ("AIP_PREDICT_ROUTE", template.model.predict_route().into()),
+        ];
         let own = own.into_iter().chain(share).chain(limit).chain(self.launch.marks());
         let stated = template.model.env.iter().map(|(name, it)| (name.clone(), self.expand(it)));
         let text = own

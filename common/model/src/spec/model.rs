@@ -52,6 +52,11 @@ impl Download {
 }
 
 impl Model {
+    /// Where its server takes predictions.
+    pub fn predict_route(&self) -> &str {
+        self.env.get("AIP_PREDICT_ROUTE").map_or("/predict", String::as_str)
+    }
+
     /// All that a host must have before it can start a replica.
     pub fn downloads(&self) -> impl Iterator<Item = Download> {
         let image = self.container.iter().map(|container| &container.image);

@@ -107,8 +107,7 @@ impl State {
         &'a self,
         project: &'a Name,
     ) -> impl Iterator<Item = (&'a Key, &'a Deployment)> {
-        let all = self.deployments.iter().map(|(key, deployment)| (key, &**deployment));
-        all.filter(move |(key, it)| key.project == *project && it.phase.wants_replicas())
+        self.deployments_in(project).filter(|(_, it)| it.phase.wants_replicas())
     }
 
     pub fn record_action(&mut self, record: AuditRecord) {

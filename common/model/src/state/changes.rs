@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Applying, HostMode, Owner, Phase, Replica, Stage, State};
+use super::{Applying, Ending, HostMode, Owner, Phase, Replica, Stage, State};
 use crate::assignment::ScalingAids;
 use crate::command::{Change, Decision, Rejection};
 use crate::hardware::Booking;
@@ -73,6 +73,7 @@ impl State {
             Change::Release { replica } => self.release(key, &replica, entry),
             Change::Undeploy { reason } => {
                 self.stop_all(key, &reason, entry);
+                self.end_operation(key, Ending::Cancelled, entry);
                 self.deployment_mut(key).phase = Phase::Undeployed(reason);
                 self.touch_routes(key, entry);
             }
@@ -188,7 +189,7 @@ impl State {
         }
         let deployment = self.deployment_mut(key);
         let templates = deployment.named_templates();
-        match (failure, deployment.fallback().cloned()) {
+        match (failure.clone(), deployment.fallback().cloned()) {
             (None, _) => deployment.phase = Phase::Deployed,
             (Some(failure), Some(fallback)) => {
                 deployment.phase = Phase::RolledBack(failure);
@@ -205,6 +206,7 @@ impl State {
             }
         }
         self.drop_unused_templates(key, templates);
+        self.conclude(key, failure, entry);
     }
 
     /// After a failed update that woke the deployment. If requests have come, they wake it again.

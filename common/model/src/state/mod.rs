@@ -5,13 +5,18 @@
 
 mod access;
 mod changes;
+mod deploys;
+mod edits;
+mod endpoints;
 mod members;
+mod models;
 mod operations;
 mod past;
 mod publish;
 mod quota;
 mod setbacks;
 mod specs;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -20,6 +25,10 @@ use std::time::Duration;
 use imbl::{OrdMap, OrdSet, Vector};
 use serde::{Deserialize, Serialize};
 
+pub use self::deploys::{Listing, Origin};
+pub use self::endpoints::{Endpoint, EndpointDetails};
+pub use self::models::{DEFAULT_ALIAS, ModelVersion, StoredModel, UploadedModel};
+pub use self::operations::{Ending, Operation};
 pub use self::past::{Level, Minute, Past};
 pub use self::quota::{Holding, Quota};
 pub use self::setbacks::{Setback, Setbacks};
@@ -27,8 +36,9 @@ use crate::access::{Grant, MemberRole, Secret, TokenHash};
 use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
 use crate::hardware::{Booking, DeviceId, Inventory};
 use crate::ids::{Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
+use crate::json_inside::Json;
 use crate::report::Failure;
-use crate::spec::{Model, Settings, Template};
+use crate::spec::{Settings, Template};
 use crate::units::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +61,7 @@ pub struct State {
     /// The latest changes that people made, oldest first.
     pub audit: Vector<AuditRecord>,
     pub hosts: OrdMap<NodeId, Arc<Host>>,
-    pub models: OrdMap<Key, Arc<StoredModel>>,
+    pub models: OrdMap<Key, Arc<Json<StoredModel>>>,
     pub templates: OrdMap<TemplateId, Arc<StoredTemplate>>,
     pub deployments: OrdMap<Key, Arc<Deployment>>,
     pub endpoints: OrdMap<Key, Arc<Endpoint>>,
@@ -64,6 +74,9 @@ pub struct State {
     /// By project.
     #[serde(with = "crate::format::since_2")]
     pub quotas: OrdMap<Name, Quota>,
+    /// By the index of the entry that started each.
+    #[serde(with = "crate::format::since_3")]
+    pub operations: OrdMap<u64, Arc<Json<Operation>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,20 +153,11 @@ pub struct Host {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StoredModel(#[serde(with = "crate::json_inside")] pub Model);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredTemplate {
     #[serde(with = "crate::json_inside")]
     pub template: Template,
     /// By variable, encrypted, as they stood. So a new value makes a new template.
     pub secrets: BTreeMap<String, Secret>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint {
-    /// Deployments in the endpoint's project, with percentages that sum to 100.
-    pub traffic: Vec<(Name, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -173,6 +177,11 @@ pub struct Deployment {
     /// Empty until the cluster is at version 2.
     #[serde(with = "crate::format::since_2")]
     pub past: Past,
+    #[serde(with = "crate::format::since_3")]
+    pub origin: Json<Origin>,
+    /// The one that ends when this deploy does.
+    #[serde(with = "crate::format::since_3")]
+    pub operation: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -308,6 +317,9 @@ impl State {
                 return self.apply_specs(&project, specs, entry).map(Outcome::Applied);
             }
             Command::Join(join) => return self.join(join, entry).map(Outcome::Joined),
+            Command::Edit { project, edit, receipt } => {
+                return self.apply_edit(project, *edit, receipt, entry);
+            }
             Command::Delete(key) => self.delete(&key, entry)?,
             Command::CreateJoinToken(hash, token) => self.create_join_token(hash, token, entry),
             Command::RecordScheduler(id, record) => self.record_scheduler(id, record, entry)?,

@@ -1,92 +1,87 @@
-//! Taking hosts out of use, pausing the cluster, and starting it again in a new epoch.
+//! The record of an edit, which its caller can ask for until it is pruned.
 
 use std::sync::Arc;
 
-use super::{Applying, Automation, Host, Member, Phase, State};
-use crate::access::MemberRole;
-use crate::command::{Command, Rejection, SchedulerRecord};
-use crate::hardware::DeviceId;
-use crate::ids::{NodeId, Stamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Applying, State};
+use crate::edit::Annex;
+use crate::ids::{Key, Name};
+use crate::json_inside::Json;
+use crate::limits::{OPERATIONS_KEPT, OPERATIONS_KEPT_FOR};
+use crate::report::Failure;
 use crate::units::Timestamp;
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    pub project: Name,
+    pub receipt: Annex,
+    /// The number that an uploaded version was given.
+    pub model_version: Option<u32>,
+    pub started: Timestamp,
+    pub ended: Option<(Timestamp, Ending)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    Succeeded,
+    Failed(Failure),
+    /// Its deployment was removed first.
+    Cancelled,
+}
+
+/// What an edit leaves for its operation.
+pub(super) enum Aftermath {
+    Nothing,
+    Numbered(u32),
+    /// It ends when this deployment's deploy does.
+    Awaits(Key),
+}
+
 impl State {
-    pub fn is_paused(&self) -> bool {
-        self.automation != Automation::Running
-    }
-
-    /// Asked before proposing: once in the log, a command that a member cannot read stops it.
-    pub fn check_version(&self, command: &Command) -> Result<(), Rejection> {
-        match command.since_version() {
-            needed if needed > self.version => {
-                Err(Rejection::ClusterTooOld { cluster: self.version, needed })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn change_host(
+    /// Its number is the entry's index.
+    pub(super) fn start_operation(
         &mut self,
-        id: NodeId,
-        change: impl FnOnce(&mut Host),
-        entry: &mut Applying,
-    ) -> Result<(), Rejection> {
-        change(Arc::make_mut(self.hosts.get_mut(&id).ok_or(Rejection::Outdated)?));
-        let owners =
-            self.hosts[&id].replicas.iter().map(|replica| self.replicas[replica].deployment());
-        entry.touched.deployments.extend(owners.cloned());
-        entry.touched.room = true;
-        Ok(())
-    }
-
-    pub(super) fn clear_quarantine(
-        &mut self,
-        id: NodeId,
-        gpu: DeviceId,
-        entry: &mut Applying,
-    ) -> Result<(), Rejection> {
-        if self.automation == Automation::Restored {
-            return Err(Rejection::NotResumed);
-        }
-        let Host { inventory, cleared, .. } =
-            Arc::make_mut(self.hosts.get_mut(&id).ok_or(Rejection::Outdated)?);
-        cleared.retain(|card, _| inventory.gpu(card).is_some());
-        cleared.insert(gpu, entry.index);
-        self.touch_assignments(id, entry);
-        Ok(())
-    }
-
-    pub(super) fn set_paused(&mut self, paused: bool, entry: &mut Applying) {
-        if paused == self.is_paused() {
-            return;
-        }
-        entry.touched.everyone |= self.automation == Automation::Restored;
-        self.automation = if paused { Automation::Paused } else { Automation::Running };
-        for key in self.deployments.keys().cloned().collect::<Vec<_>>() {
-            // A deploy could make no progress while it was paused.
-            if let Phase::Deploying { since, .. } = &mut self.deployment_mut(&key).phase {
-                *since = entry.at;
+        project: Name,
+        receipt: Annex,
+        aftermath: Aftermath,
+        entry: &Applying,
+    ) {
+        let (mut ended, mut model_version) = (Some((entry.at, Ending::Succeeded)), None);
+        match aftermath {
+            Aftermath::Nothing => {}
+            Aftermath::Numbered(number) => model_version = Some(number),
+            Aftermath::Awaits(key) => {
+                self.deployment_mut(&key).operation = Some(entry.index);
+                ended = None;
             }
-            entry.touched.deployments.insert(key);
+        }
+        self.prune_operations(entry.at);
+        let operation = Operation { project, receipt, model_version, started: entry.at, ended };
+        self.operations.insert(entry.index, Arc::new(Json(operation)));
+    }
+
+    pub(super) fn end_operation(&mut self, deployment: &Key, ending: Ending, entry: &Applying) {
+        if let Some(number) = self.deployment_mut(deployment).operation.take() {
+            Arc::make_mut(&mut self.operations[&number]).0.ended = Some((entry.at, ending));
         }
     }
 
-    /// Makes `id` the only scheduler of a later epoch, and bars the others.
-    pub fn refound(&mut self, id: NodeId, member: Member, record: SchedulerRecord, now: Timestamp) {
-        for (old, _) in
-            std::mem::take(&mut self.schedulers).into_iter().filter(|(old, _)| *old != id)
-        {
-            self.members.remove(&old);
-            self.removed.insert(old, MemberRole::Scheduler);
+    /// Oldest first, and never one that still runs.
+    fn prune_operations(&mut self, now: Timestamp) {
+        loop {
+            let mut all = self.operations.iter();
+            match all.find_map(|(number, it)| Some((*number, it.ended.as_ref()?.0))) {
+                Some((number, ended))
+                    if self.operations.len() >= OPERATIONS_KEPT
+                        || now.since(ended) >= OPERATIONS_KEPT_FOR =>
+                {
+                    self.operations.remove(&number);
+                }
+                _ => return,
+            }
         }
-        self.members.insert(id, member);
-        self.version = self.version.max(record.version);
-        self.schedulers.insert(id, record);
-        self.join_tokens.clear();
-        self.automation = Automation::Restored;
-        // One backup may be restored twice, so counting up would not be enough.
-        let epoch = (self.stamp.epoch + 1).max(now.0);
-        self.stamp = Stamp { epoch, revision: self.stamp.revision + 1 };
-        // Replicas that this state never knew of may still be running under the next ids.
-        self.serial += 1 + now.0 % (1 << 19) + (1 << 18);
     }
 }

@@ -6,7 +6,8 @@ use super::{Automation, Stage, State, StoredTemplate};
 use crate::access::{Grant, MemberRole, TokenHash};
 use crate::assignment::{Assignment, Assignments};
 use crate::ids::{Address, Key, Name, NodeId, Stamp};
-use crate::routes::{Directory, Queueing, Route, RouteUpdate, Split, Target};
+use crate::json_inside::Json;
+use crate::routes::{Directory, Queueing, Route, RouteUpdate, Served, Split, Target};
 
 impl State {
     /// `None` for a host that is not recorded, and after a restore: silence never means stop.
@@ -54,9 +55,9 @@ impl State {
 
     pub fn routes<'a>(&self, endpoints: impl IntoIterator<Item = &'a Key>) -> RouteUpdate {
         let route = |key: &Key| {
-            let traffic = self.endpoints.get(key)?.traffic.iter();
-            let splits = traffic.map(|(name, percent)| self.split(key, name, *percent)).collect();
-            Some(Route { splits })
+            let endpoint = self.endpoints.get(key)?;
+            let splits = endpoint.shares().map(|(name, percent)| self.split(key, name, percent));
+            Some(Route { splits: splits.collect(), details: endpoint.details.clone() })
         };
         let endpoints = endpoints.into_iter().map(|key| (key.clone(), route(key))).collect();
         let provisional = self.automation == Automation::Restored;
@@ -82,6 +83,16 @@ impl State {
                 startup: deployment.past.usual_startup(),
                 late_after: scaling.adaptive.map(|goal| goal.wait),
             },
+            served: Json(Some(Served {
+                id: deployment.id().clone(),
+                model: deployment.model.clone(),
+                model_version: deployment.listing().map_or(1, |listing| listing.model_version),
+                predict_route: self
+                    .template(deployment.version.template)
+                    .model
+                    .predict_route()
+                    .into(),
+            })),
             deployment: name.clone(),
             percent,
             failed: !deployment.phase.wants_replicas(),

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    Applying, Deployment, Endpoint, Past, Phase, State, StoredModel, StoredTemplate, Version,
+    Applying, Deployment, Ending, Endpoint, Origin, Past, Phase, State, StoredModel,
+    StoredTemplate, Version,
 };
 use crate::command::{Applied, ApplyEffect, Rejection};
+use crate::edit::Kind;
 use crate::ids::{Key, Name, TemplateId};
+use crate::json_inside::Json;
 use crate::spec::Spec;
 
 impl State {
@@ -16,26 +19,45 @@ impl State {
         specs: Vec<Spec>,
         entry: &mut Applying,
     ) -> Result<Vec<Applied>, Rejection> {
+        let key_of = |spec: &Spec| Key { project: project.clone(), name: spec.name.clone() };
         for spec in &specs {
-            if let Some(violation) = spec.violations().into_iter().next() {
-                return Err(Rejection::Invalid(spec.name.clone(), violation));
-            }
-            let model = &spec.template.model;
-            for name in
-                model.secrets.values().chain(model.credentials()).chain(spec.settings.credentials())
-            {
-                let key = Key { project: project.clone(), name: name.clone() };
-                if !self.secrets.contains_key(&key) {
-                    return Err(Rejection::NoSuchSecret(key));
-                }
-            }
+            self.check_spec(project, spec)?;
+            self.require_free_for_spec(&key_of(spec))?;
         }
         let apply = |spec: Spec| {
-            let key = Key { project: project.clone(), name: spec.name.clone() };
-            let effect = self.apply_spec(&key, spec, entry);
+            let key = key_of(&spec);
+            let model = StoredModel::OfSpec(spec.template.model.clone().into());
+            self.models.insert(key.clone(), Arc::new(Json(model)));
+            let endpoint = Endpoint { traffic: vec![(key.name.clone(), 100)], details: Json(None) };
+            self.endpoints.insert(key.clone(), Arc::new(endpoint));
+            let effect = self.set_version(&key, spec, entry);
             Applied { effect, generation: self.deployments[&key].generation, name: key.name }
         };
         Ok(specs.into_iter().map(apply).collect())
+    }
+
+    pub(super) fn check_spec(&self, project: &Name, spec: &Spec) -> Result<(), Rejection> {
+        if let Some(violation) = spec.violations().into_iter().next() {
+            return Err(Rejection::Invalid(spec.name.clone(), violation));
+        }
+        let model = &spec.template.model;
+        (model.secrets.values().chain(model.credentials()).chain(spec.settings.credentials()))
+            .map(|name| Key { project: project.clone(), name: name.clone() })
+            .find(|key| !self.secrets.contains_key(key))
+            .map_or(Ok(()), |key| Err(Rejection::NoSuchSecret(key)))
+    }
+
+    fn require_free_for_spec(&self, key: &Key) -> Result<(), Rejection> {
+        let taken = [
+            (Kind::Model, self.uploaded_model(key).is_ok()),
+            (Kind::Endpoint, self.endpoint_details(key).is_ok()),
+            (
+                Kind::Deployment,
+                self.deployments.get(key).is_some_and(|it| *it.origin != Origin::Spec),
+            ),
+        ];
+        let taken = taken.into_iter().find(|(_, is_taken)| *is_taken);
+        taken.map_or(Ok(()), |(kind, _)| Err(Rejection::NotOfSpec(kind, key.clone())))
     }
 
     /// Gives the deployment the current values of its secrets.
@@ -43,13 +65,20 @@ impl State {
         let Version { template, settings } = self.deployments[key].version.clone();
         let spec =
             Spec { name: key.name.clone(), template: self.template(template).clone(), settings };
-        let _ = self.apply_specs(&key.project, vec![spec], entry);
+        if self.check_spec(&key.project, &spec).is_ok() {
+            self.set_version(key, spec, entry);
+        }
     }
 
-    fn apply_spec(&mut self, key: &Key, spec: Spec, entry: &mut Applying) -> ApplyEffect {
+    /// Makes the deployment, or starts to change it. `spec` has been checked.
+    pub(super) fn set_version(
+        &mut self,
+        key: &Key,
+        spec: Spec,
+        entry: &mut Applying,
+    ) -> ApplyEffect {
         let before = self.deployments.get(key).cloned();
         let running = before.as_deref().filter(|before| before.phase.wants_replicas());
-        self.models.insert(key.clone(), Arc::new(StoredModel(spec.template.model.clone())));
         let secrets = (spec.template.model.secrets.iter())
             .map(|(variable, name)| {
                 (variable.clone(), self.secrets[&key.sibling(name)].sealed.clone())
@@ -77,8 +106,10 @@ impl State {
             _ => Some(running.version.clone().into()),
         });
         let mut deployment = Deployment {
-            model: key.name.clone(),
-            endpoint: key.name.clone(),
+            model: before.as_ref().map_or(&key.name, |before| &before.model).clone(),
+            endpoint: before.as_ref().map_or(&key.name, |before| &before.endpoint).clone(),
+            origin: before.as_ref().map(|before| before.origin.clone()).unwrap_or_default(),
+            operation: before.as_ref().and_then(|before| before.operation),
             generation: entry.index,
             phase: Phase::Deploying { since: entry.at, fallback },
             desired: running.map_or(0, |running| running.desired),
@@ -102,8 +133,6 @@ impl State {
             }
         }
         self.deployments.insert(key.clone(), Arc::new(deployment));
-        let traffic = vec![(key.name.clone(), 100)];
-        self.endpoints.insert(key.clone(), Arc::new(Endpoint { traffic }));
         self.touch_routes(key, entry);
         entry.touched.deployments.insert(key.clone());
         if let Some(before) = before {
@@ -172,20 +201,35 @@ impl State {
         }
     }
 
+    /// A spec's deployment takes its model and endpoint with it.
     pub(super) fn delete(&mut self, key: &Key, entry: &mut Applying) -> Result<(), Rejection> {
-        let before = self.deployments.get(key).cloned();
-        let before = before.ok_or_else(|| Rejection::NoSuchDeployment(key.clone()))?;
+        let deployment =
+            self.deployments.get(key).ok_or_else(|| Rejection::NoSuchDeployment(key.clone()))?;
+        match (&deployment.phase, &*deployment.origin) {
+            (Phase::Deleting, _) => {}
+            (_, Origin::Deployed(_)) => self.undeploy(key, None, entry)?,
+            (_, Origin::Spec) => {
+                self.require_unused(key, None)?;
+                self.endpoints.remove(key);
+                self.models.remove(key);
+                self.remove_deployment(key, "the deployment was deleted", entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// It is forgotten once its replicas are gone.
+    pub(super) fn remove_deployment(&mut self, key: &Key, reason: &str, entry: &mut Applying) {
         self.touch_routes(key, entry);
-        self.endpoints.remove(&key.sibling(&before.endpoint));
-        self.models.remove(&key.sibling(&before.model));
+        self.end_operation(key, Ending::Cancelled, entry);
         let deployment = self.deployment_mut(key);
+        let templates = deployment.named_templates();
         deployment.phase = Phase::Deleting;
         deployment.generation = entry.index;
-        self.stop_all(key, "the deployment was deleted", entry);
+        self.stop_all(key, reason, entry);
         self.forget_if_deleted(key);
-        self.drop_unused_templates(key, before.named_templates());
+        self.drop_unused_templates(key, templates);
         entry.touched.deployments.insert(key.clone());
-        Ok(())
     }
 
     pub(super) fn forget_if_deleted(&mut self, key: &Key) {

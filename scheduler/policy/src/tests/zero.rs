@@ -237,7 +237,10 @@ fn deployments_behind_one_endpoint_sleep_and_wake_apart() {
     let mut fleet = deployed(QUICK);
     fleet.apply("canary", &format!("scaling: {{{QUICK}}}"));
     let traffic = vec![(key("m").name, 90), (key("canary").name, 10)];
-    fleet.state.endpoints.insert(key("m"), Arc::new(Endpoint { traffic }));
+    fleet
+        .state
+        .endpoints
+        .insert(key("m"), Arc::new(Endpoint { traffic, details: Default::default() }));
     fleet.run(30);
     fleet.request("canary", 1);
     let route = fleet.state.all_routes().endpoints[&key("m")].clone().unwrap();

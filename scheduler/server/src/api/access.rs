@@ -86,7 +86,7 @@ pub async fn set_secret(
     caller.require(Role::Deploy)?;
     let (key, state) = (caller.key(name), api.node.state());
     let restarted = state.readers_of(&key).map(|(_, it)| state.template(it.version.template));
-    api.require_trust(&caller, restarted)?;
+    api.require_trust(&caller.project, restarted)?;
     let fits_a_variable = (1..=MAX_SECRET_BYTES).contains(&value.len()) && !value.contains(&0);
     refuse_unless(
         fits_a_variable,

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use berth_model::access::{Grant, Role};
+use berth_model::control::{Control, Denial, Session};
 use berth_model::ids::{Key, Name, ReplicaId};
 use berth_model::state::Token;
 use berth_wire::token;
@@ -45,18 +46,18 @@ pub struct Options {
     pub replica: Option<ReplicaId>,
 }
 
+pub fn require_role(token: &Name, grant: &Grant, role: Role, project: &Name) -> Result<(), Denial> {
+    if grant.allows(role, project) {
+        return Ok(());
+    }
+    let scope = if role == Role::Admin { String::new() } else { format!(" in project {project}") };
+    let role = role.as_str();
+    Err(Denial::Forbidden(format!("that needs the {role} role{scope}, which token {token} lacks")))
+}
+
 impl Caller {
     pub fn require(&self, role: Role) -> Result<(), ApiError> {
-        let Self { name, grant, project, .. } = self;
-        if grant.allows(role, project) {
-            return Ok(());
-        }
-        let scope =
-            if role == Role::Admin { String::new() } else { format!(" in project {project}") };
-        Err(ApiError(
-            StatusCode::FORBIDDEN,
-            format!("that needs the {} role{scope}, which token {name} lacks", role.as_str()),
-        ))
+        Ok(require_role(&self.name, &self.grant, role, &self.project)?)
     }
 
     pub fn key(&self, name: Name) -> Key {
@@ -68,21 +69,13 @@ impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
-        let unauthorized = || ApiError(StatusCode::UNAUTHORIZED, token::NEEDED.into());
         let header = parts.headers.get(AUTHORIZATION);
-        let hash =
-            header.and_then(|it| token::hash_of_bearer(it.as_bytes())).ok_or_else(unauthorized)?;
-        // Before the token is looked up, since it may have just been made or revoked.
-        let stale = !api.node.confirm(READ_LIMIT).await;
+        let hash = header.and_then(|it| token::hash_of_bearer(it.as_bytes()));
+        let Session { token: Token { name, grant, .. }, stale, .. } =
+            api.identify(hash.ok_or(Denial::UnknownToken)?).await?;
         if let Some(mark) = parts.extensions.get::<StaleMark>() {
             mark.0.store(stale, Relaxed);
         }
-        let tokens = api.node.state().tokens;
-        if tokens.is_empty() {
-            let message = "this scheduler has not caught up with the cluster yet";
-            return Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, message.into()));
-        }
-        let Token { name, grant, .. } = tokens.get(&hash).ok_or_else(unauthorized)?.clone();
         let Query(options): Query<Options> = Query::try_from_uri(&parts.uri)
             .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.body_text()))?;
         let project = options.project.clone().unwrap_or_else(|| grant.home_project());

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use berth_model::access::Role;
 use berth_model::api::Watched;
 use berth_model::command::{Applied, Command, Outcome, Rejection};
+use berth_model::control::Denial;
 use berth_model::ids::{Key, Name};
 use berth_model::spec::Spec;
 use berth_policy::View;
@@ -33,10 +34,8 @@ pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult
     let parsed = tokio::task::spawn_blocking(move || berth_spec::parse(&file)).await;
     let mut specs = (parsed.expect("parsing does not panic"))
         .map_err(|problems| ApiError(StatusCode::BAD_REQUEST, problems.to_string()))?;
-    api.require_trust(&caller, specs.iter().map(|spec| &spec.template))?;
-    check_offered(&api, &caller, &specs)?;
+    api.check_specs(&caller.project, &specs)?;
     for spec in &mut specs {
-        api.metrics.check(spec).map_err(|why| ApiError(StatusCode::BAD_REQUEST, why))?;
         spec.template.model.folder = caller.options.folder.clone().filter(|_| api.dev);
     }
     let names: Vec<_> = specs
@@ -58,17 +57,23 @@ pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult
     }
 }
 
-fn check_offered(api: &Api, caller: &Caller, specs: &[Spec]) -> Result<(), ApiError> {
-    let (now, inner) = (steady_now(), api.node.lock());
-    let view = inner.core.view(now);
-    let (state, seen) = (view.state.clone(), view.seen.clone());
-    // The rest grows with the fleet, and must not hold up Raft.
-    drop(inner);
-    let view = View { state: &state, seen: &seen, now };
-    specs.iter().try_for_each(|spec| {
-        berth_policy::check_offered(view, &caller.key(spec.name.clone()), spec)
-            .map_err(|why| ApiError(StatusCode::BAD_REQUEST, format!("{}: {why}", spec.name)))
-    })
+impl Api {
+    /// What is asked before specs are proposed, and not when they are applied.
+    pub(super) fn check_specs(&self, project: &Name, specs: &[Spec]) -> Result<(), Denial> {
+        self.require_trust(project, specs.iter().map(|spec| &spec.template))?;
+        let (now, inner) = (steady_now(), self.node.lock());
+        let view = inner.core.view(now);
+        let (state, seen) = (view.state.clone(), view.seen.clone());
+        // The rest grows with the fleet, and must not hold up Raft.
+        drop(inner);
+        let view = View { state: &state, seen: &seen, now };
+        specs.iter().try_for_each(|spec| {
+            let key = Key { project: project.clone(), name: spec.name.clone() };
+            (berth_policy::check_offered(view, &key, spec))
+                .and_then(|()| self.metrics.check(&spec.settings))
+                .map_err(|why| Denial::Unfit(format!("{}: {why}", spec.name)))
+        })
+    }
 }
 
 pub async fn delete(State(api): Shared, caller: Caller, Path(name): Path<Name>) -> ApiResult<()> {

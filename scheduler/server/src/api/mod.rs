@@ -3,6 +3,7 @@
 mod access;
 mod caller;
 mod cluster;
+mod control;
 mod deployments;
 mod history;
 mod limits;
@@ -23,26 +24,29 @@ use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
 use berth_model::api::STALE_HEADER;
 use berth_model::command::{Command, Outcome, Rejection};
+use berth_model::control::Denial;
+use berth_model::ids::Name;
 use berth_model::limits::MAX_SPEC_FILE_BYTES;
 use berth_model::spec::Template;
+use berth_wire::token;
 
 use self::caller::{Caller, StaleMark};
-use crate::consensus::WriteError;
+use crate::consensus::{WriteError, WriteResult};
 use crate::metrics::Metrics;
 use crate::node::Node;
 
 /// Ends the call of a client that sends its body slowly, or never.
 const CALL_LIMIT: Duration = Duration::from_secs(25);
 
-struct Api {
-    node: Arc<Node>,
-    metrics: Arc<Metrics>,
-    dev: bool,
+pub struct Api {
+    pub node: Arc<Node>,
+    pub metrics: Arc<Metrics>,
+    pub dev: bool,
 }
 
 type Shared = State<Arc<Api>>;
 
-pub fn router(node: Arc<Node>, metrics: Arc<Metrics>, dev: bool) -> Router {
+pub fn router(api: Arc<Api>) -> Router {
     let calls = Router::new()
         .route("/status", get(overview::status))
         .route("/apply", post(deployments::apply))
@@ -76,7 +80,7 @@ pub fn router(node: Arc<Node>, metrics: Arc<Metrics>, dev: bool) -> Router {
         .layer(DefaultBodyLimit::max(MAX_SPEC_FILE_BYTES))
         .layer(middleware::from_fn(bounded_and_json))
         .layer(middleware::from_fn(marked_if_stale))
-        .with_state(Arc::new(Api { node, metrics, dev }))
+        .with_state(api)
 }
 
 async fn marked_if_stale(mut request: Request, next: Next) -> Response {
@@ -114,21 +118,27 @@ impl Api {
         action: String,
         command: Command,
     ) -> Result<Outcome, ApiError> {
-        let command = Command::Audited { by: caller.name.clone(), action, command: command.into() };
-        let written = if caller.stale {
-            self.node.write(command).await
-        } else {
-            self.node.propose(command).await
-        };
-        Ok(written?)
+        Ok(self.record(&caller.name, caller.stale, action, command).await?)
+    }
+
+    /// Writes under the name of a token. A caller that is not `stale` has just confirmed.
+    async fn record(
+        &self,
+        by: &Name,
+        stale: bool,
+        action: String,
+        command: Command,
+    ) -> WriteResult {
+        let command = Command::Audited { by: by.clone(), action, command: command.into() };
+        if stale { self.node.write(command).await } else { self.node.propose(command).await }
     }
 
     /// For a call that would start `templates`. Any host process can reach any model's port.
     fn require_trust<'a>(
         &self,
-        Caller { project, .. }: &Caller,
+        project: &Name,
         mut templates: impl Iterator<Item = &'a Template>,
-    ) -> Result<(), ApiError> {
+    ) -> Result<(), Denial> {
         if self.dev
             || self.node.state().trusted_projects.contains(project)
             || templates.all(|template| template.model.container.is_some())
@@ -139,7 +149,7 @@ impl Api {
             "project {project} may not run host processes until an admin runs \
              `berth project trust {project}`; a spec with an `image` needs no trust"
         );
-        Err(ApiError(StatusCode::FORBIDDEN, message))
+        Err(Denial::Forbidden(message))
     }
 
     /// A write with nothing to tell.
@@ -148,7 +158,7 @@ impl Api {
     }
 }
 
-struct ApiError(StatusCode, String);
+pub struct ApiError(StatusCode, String);
 
 type ApiResult<T> = Result<Json<T>, ApiError>;
 
@@ -162,16 +172,24 @@ impl IntoResponse for ApiError {
     }
 }
 
+impl From<Denial> for ApiError {
+    fn from(denial: Denial) -> Self {
+        let status = match denial {
+            Denial::UnknownToken => return Self(StatusCode::UNAUTHORIZED, token::NEEDED.into()),
+            Denial::Forbidden(_) => StatusCode::FORBIDDEN,
+            Denial::Rejected(
+                Rejection::NoSuchDeployment(_) | Rejection::NoSuchToken(_) | Rejection::Missing(..),
+            ) => StatusCode::NOT_FOUND,
+            Denial::Rejected(_) | Denial::Unfit(_) => StatusCode::BAD_REQUEST,
+            Denial::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Denial::Unconfirmed(_) => StatusCode::GATEWAY_TIMEOUT,
+        };
+        Self(status, denial.to_string())
+    }
+}
+
 impl From<WriteError> for ApiError {
     fn from(error: WriteError) -> Self {
-        let status = match error {
-            WriteError::Rejected(Rejection::NoSuchDeployment(_) | Rejection::NoSuchToken(_)) => {
-                StatusCode::NOT_FOUND
-            }
-            WriteError::Rejected(_) => StatusCode::BAD_REQUEST,
-            WriteError::NoQuorum | WriteError::Disk(_) => StatusCode::SERVICE_UNAVAILABLE,
-            WriteError::Unconfirmed | WriteError::Unsaved(_) => StatusCode::GATEWAY_TIMEOUT,
-        };
-        Self(status, error.to_string())
+        Denial::from(error).into()
     }
 }

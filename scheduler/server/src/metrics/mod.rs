@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::ids::{Key, Name};
-use berth_model::spec::{CustomMetric, Spec};
+use berth_model::spec::{CustomMetric, Settings};
 use berth_model::state::State;
 use berth_web::PlainHttp;
 use berth_wire::quic::Dialer;
@@ -43,11 +43,11 @@ impl Metrics {
     }
 
     /// Whether this scheduler may call the servers that `spec` names.
-    pub fn check(&self, spec: &Spec) -> Result<(), String> {
-        spec.settings.scaling.utilization.metrics.iter().try_for_each(|(name, metric)| {
+    pub fn check(&self, settings: &Settings) -> Result<(), String> {
+        settings.scaling.utilization.metrics.iter().try_for_each(|(name, metric)| {
             polling::server(&metric.source)
                 .map_or(Ok(()), |server| self.fetcher.url(server, &[]).map(drop))
-                .map_err(|why| format!("{}: scaling.utilization.metrics.{name}: {why}", spec.name))
+                .map_err(|why| format!("scaling.utilization.metrics.{name}: {why}"))
         })
     }
 

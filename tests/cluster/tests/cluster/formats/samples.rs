@@ -11,6 +11,7 @@ use berth_model::hardware::{
     Slice, Slicing,
 };
 use berth_model::ids::{Address, Key, Name, NodeId, Stamp};
+use berth_model::json_inside::Json;
 use berth_model::report::{
     Condition, DeviceUse, Failure, GatewayReport, HostReport, HostUse, Life, ReplicaReport,
     ReplicaUse, Startup, Stranger, Traffic, TrafficReport,
@@ -187,7 +188,9 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         concurrency_limit: Some(4),
     }];
     let route = Route {
+        details: Json(None),
         splits: vec![Split {
+            served: Json(None),
             deployment: parsed("n"),
             percent: 100,
             failed: true,

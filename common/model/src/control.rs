@@ -1,0 +1,57 @@
+//! What a scheduler offers to an API other than its own.
+
+use async_trait::async_trait;
+
+use crate::access::TokenHash;
+use crate::api::DeploymentStatus;
+use crate::command::Rejection;
+use crate::edit::{Annex, Edit};
+use crate::ids::{Key, Name};
+use crate::state::{State, Token};
+
+#[async_trait]
+pub trait Control: Send + Sync {
+    /// The token, and a state that holds every acknowledged change unless it is marked stale.
+    async fn identify(&self, token: TokenHash) -> Result<Session, Denial>;
+
+    /// Needs the `deploy` role. Gives the operation's number if there is a `receipt` to keep with
+    /// one, and a state that holds the edit.
+    async fn edit(
+        &self,
+        session: &Session,
+        project: &Name,
+        edit: Edit,
+        receipt: Option<Annex>,
+    ) -> Result<(Option<u64>, State), Denial>;
+
+    /// The first state that is newer than `revision`.
+    async fn state_after(&self, revision: u64) -> State;
+
+    fn status(&self, deployment: &Key) -> Option<DeploymentStatus>;
+}
+
+pub struct Session {
+    pub token: Token,
+    pub state: State,
+    /// No majority could be reached, so the state may lack acknowledged changes.
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("the token is unknown or revoked")]
+    UnknownToken,
+    #[error("{0}")]
+    Forbidden(String),
+    /// The spec is sound, but this cluster cannot run it.
+    #[error("{0}")]
+    Unfit(String),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    /// Nothing was changed.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The change may yet take effect.
+    #[error("{0}")]
+    Unconfirmed(String),
+}
