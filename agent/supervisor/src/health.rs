@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use berth_model::spec::{Check, Probe};
 use http::Request;
-use http::header::{CONNECTION, HOST};
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use crate::get::get;
 use crate::server::Server;
 
 pub enum Outcome {
@@ -63,7 +62,7 @@ pub async fn probe(server: &Server<'_>, probe: &Probe) -> Outcome {
             async || server.connect(probe.port).await.inspect_err(|_| is_unreached = true);
         match &probe.check {
             Check::Tcp => connect().await.map(drop),
-            Check::Http(path) => get(connect().await?, path).await,
+            Check::Http(path) => ask(connect().await?, path).await,
             Check::Exec(command) => server.exec(command).await,
         }
     };
@@ -84,22 +83,15 @@ pub async fn probe(server: &Server<'_>, probe: &Probe) -> Outcome {
     }
 }
 
-async fn get(stream: TcpStream, path: &str) -> Result<()> {
-    let request = Request::get(path)
-        .header(HOST, crate::upstream::host_header(stream.peer_addr()?))
-        .header(CONNECTION, "close")
-        .body(String::new())?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let exchange = async {
-        let response = sender.send_request(request).await?;
+async fn ask(stream: TcpStream, path: &str) -> Result<()> {
+    let status = get(stream, Request::get(path), async |response| {
         let status = response.status();
         // Hanging up on an unread answer makes some servers log an error.
         let mut body = response.into_body();
         while let Some(Ok(_)) = http_body_util::BodyExt::frame(&mut body).await {}
-        hyper::Result::Ok(status)
-    };
-    let status = tokio::join!(exchange, connection).0.with_context(|| format!("GET {path}"))?;
+        Ok(status)
+    });
+    let status = status.await.with_context(|| format!("GET {path}"))?;
     ensure!(status.is_success(), "GET {path} answered {status}");
     Ok(())
 }

@@ -6,6 +6,7 @@ pub mod cgroup;
 mod control;
 mod counters;
 mod front;
+mod get;
 mod health;
 mod keeper;
 pub mod log;

@@ -13,17 +13,16 @@ use berth_model::spec::Scrape;
 use berth_model::units::{Amount, Cpu, show_duration};
 use futures_util::future::{join, join_all};
 use http::Request;
-use http::header::{ACCEPT, CONNECTION, HOST};
+use http::header::ACCEPT;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+use crate::get::get;
 use crate::protocol::Steering;
 use crate::server::Server;
-use crate::upstream::host_header;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_PAGE_MIB: usize = 4;
@@ -129,15 +128,9 @@ impl Reading {
 }
 
 async fn fetch(stream: TcpStream, path: &str) -> Result<Bytes> {
-    let request = Request::get(path)
-        .header(HOST, host_header(stream.peer_addr()?))
-        .header(ACCEPT, "text/plain; version=0.0.4, */*; q=0.1")
-        .header(CONNECTION, "close")
-        .body(String::new())?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let exchange = async move {
-        let (head, body) = sender.send_request(request).await?.into_parts();
+    let request = Request::get(path).header(ACCEPT, "text/plain; version=0.0.4, */*; q=0.1");
+    let page = get(stream, request, async |response| {
+        let (head, body) = response.into_parts();
         let (status, page) = (head.status, Limited::new(body, MAX_PAGE_MIB << 20).collect().await);
         ensure!(!status.is_redirection(), "it answered {status}; try a slash at the end of path");
         ensure!(status.is_success(), "it answered {status}");
@@ -148,8 +141,8 @@ async fn fetch(stream: TcpStream, path: &str) -> Result<Bytes> {
             }
             Err(error) => Err(anyhow::Error::from_boxed(error)).context("the answer broke off"),
         }
-    };
-    join(exchange, connection).await.0
+    });
+    page.await
 }
 
 #[cfg(test)]

@@ -4,8 +4,9 @@ use berth_model::command::Change;
 use berth_model::hardware::{Claim, Inventory, Part};
 use berth_model::ids::ReplicaId;
 use berth_model::report::Condition;
-use berth_model::state::{Applying, Replica, Touched};
+use berth_model::state::Replica;
 
+use crate::trial::Trial;
 use crate::{View, placement};
 
 /// Each costs a search of the fleet.
@@ -49,20 +50,14 @@ pub fn movable<'a>(
 ) -> Option<&'a Replica> {
     replicas.into_iter().take(MOVES_TRIED).find(|replica| {
         let (key, id) = (replica.deployment(), || ReplicaId::clone(&replica.id));
-        let mut state = view.state.clone();
-        let mut entry = Applying { index: 0, at: view.now, touched: Touched::default() };
+        let mut trial = Trial::from(view);
         let leaving = [
             Change::Stop { replica: id(), reason: String::new() },
             Change::Release { replica: id() },
         ];
         let others: Vec<_> = siblings.iter().copied().filter(|it| it.id != replica.id).collect();
-        leaving.into_iter().all(|change| state.apply_change(key, change, &mut entry).is_ok())
-            && placement::place(
-                View { state: &state, ..view },
-                key,
-                &state.deployments[key],
-                &others,
-            )
-            .is_ok()
+        let has_left = leaving.into_iter().all(|change| trial.apply(key, change).is_ok());
+        let view = trial.view();
+        has_left && placement::place(view, key, &view.state.deployments[key], &others).is_ok()
     })
 }

@@ -20,6 +20,7 @@ mod risk;
 mod rollout;
 mod scaling;
 mod traffic;
+mod trial;
 mod victim;
 
 pub use back_off::{recent_setbacks, retry_at};

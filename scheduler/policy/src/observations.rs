@@ -22,14 +22,16 @@ pub struct Observations {
     clocks: (Timestamp, Timestamp),
     hosts: BTreeMap<NodeId, (Timestamp, Arc<HostReport>)>,
     gateways: Gateways,
-    /// Of polled and pushed metrics: the newest value, and why the latest try gave none.
-    metrics: BTreeMap<MetricId, (Option<Measured>, Option<String>)>,
+    metrics: BTreeMap<(Key, Name), BTreeMap<MetricSource, Heard>>,
     last_active: BTreeMap<Key, Timestamp>,
     scalers: BTreeMap<Key, Arc<Scaler>>,
 }
 
 /// With its source, so that a metric that is edited does not inherit values.
 pub type MetricId = (Key, Name, MetricSource);
+
+/// Of a polled or pushed metric: the newest value, and why the latest try gave none.
+type Heard = (Option<Measured>, Option<String>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Measured {
@@ -75,8 +77,13 @@ impl Observations {
     }
 
     /// A failure leaves the value before it in use until that is stale.
-    pub fn hear_metric(&mut self, id: MetricId, reading: Result<Measured, String>) {
-        let (newest, trouble) = self.metrics.entry(id).or_default();
+    pub fn hear_metric(
+        &mut self,
+        (key, name, source): MetricId,
+        reading: Result<Measured, String>,
+    ) {
+        let (newest, trouble) =
+            self.metrics.entry((key, name)).or_default().entry(source).or_default();
         *trouble = reading.as_ref().err().cloned();
         *newest = newest.iter().copied().chain(reading).max_by_key(|it| it.at);
     }
@@ -90,8 +97,13 @@ impl Observations {
         self.last_active.get(key).copied()
     }
 
-    pub fn metric(&self, id: &MetricId) -> (Option<Measured>, Option<&str>) {
-        let heard = self.metrics.get(id);
+    pub fn metric(
+        &self,
+        key: &Key,
+        name: &Name,
+        source: &MetricSource,
+    ) -> (Option<Measured>, Option<&str>) {
+        let heard = self.metrics.get(&(key.clone(), name.clone())).and_then(|it| it.get(source));
         heard.map_or((None, None), |(newest, trouble)| (*newest, trouble.as_deref()))
     }
 
@@ -125,9 +137,10 @@ impl Observations {
             let running = state.deployments.get(key).filter(|it| it.phase.wants_replicas());
             running.map(|it| &it.version.settings.scaling)
         };
-        self.metrics.retain(|(key, name, source), _| {
+        self.metrics.retain(|(key, name), by_source| {
             let metric = scaling_of(key).and_then(|it| it.utilization.metrics.get(name));
-            metric.is_some_and(|it| it.source == *source)
+            by_source.retain(|source, _| metric.is_some_and(|it| it.source == *source));
+            !by_source.is_empty()
         });
         self.last_active.retain(|key, _| scaling_of(key).is_some());
         let mut earlier = std::mem::take(&mut self.scalers);
@@ -136,13 +149,14 @@ impl Observations {
         let mut due = Vec::new();
         for (key, deployment) in state.deployments.iter().filter(|(_, d)| d.phase.wants_replicas())
         {
-            if (View { state, seen: self, now }).has_work(key, deployment) {
+            let sample = View { state, seen: self, now }.sample(key, deployment);
+            if sample.has_work {
                 self.note_activity(key, now);
             }
             let view = View { state, seen: self, now };
             let mut scaler = earlier.remove(key).unwrap_or_default();
-            let may_resize = Arc::make_mut(&mut scaler)
-                .record(&view.subject(key, deployment), &view.sample(key, deployment));
+            let may_resize =
+                Arc::make_mut(&mut scaler).record(&view.subject(key, deployment), &sample);
             self.scalers.insert(key.clone(), scaler);
             let view = View { state, seen: self, now };
             // Room for a share also follows the memory in use, which changes with no event.

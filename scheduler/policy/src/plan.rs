@@ -8,9 +8,10 @@ use berth_model::command::{Change, Decision};
 use berth_model::ids::Key;
 use berth_model::report::Condition;
 use berth_model::spec::Scaling;
-use berth_model::state::{Applying, Deployment, Phase, Replica, Stage, State, Touched};
+use berth_model::state::{Deployment, Phase, Replica, Stage};
 
 use crate::rollout::{self, Step};
+use crate::trial::Trial;
 use crate::{Verdict, View, deploy, risk};
 
 /// Keeps an entry small and the leader responsive. Applying a plan brings about the next one.
@@ -34,16 +35,8 @@ pub struct Pending {
 
 /// Plans for deployments from `due`, removing each, until the plan is full.
 pub fn plan(view: View, due: &mut BTreeSet<Key>) -> Plan {
-    let mut draft = Draft {
-        state: view.state.clone(),
-        entry: Applying {
-            index: view.state.stamp.revision + 1,
-            at: view.now,
-            touched: Touched::default(),
-        },
-        changes: Vec::new(),
-        budget: CHANGES_PER_PLAN,
-    };
+    let mut draft =
+        Draft { trial: Trial::from(view), changes: Vec::new(), budget: CHANGES_PER_PLAN };
     let mut plan = Plan::default();
     while draft.budget > 0
         && let Some(key) = due.pop_first()
@@ -62,14 +55,13 @@ pub fn plan(view: View, due: &mut BTreeSet<Key>) -> Plan {
 }
 
 /// The state as it will be, so that each choice sees those before it.
-struct Draft {
-    state: State,
-    entry: Applying,
+struct Draft<'a> {
+    trial: Trial<'a>,
     changes: Vec<Change>,
     budget: usize,
 }
 
-impl Draft {
+impl Draft<'_> {
     /// Returns whether it waits for room, on a host or in its quota.
     fn decide(&mut self, view: View, key: &Key, deployment: &Deployment) -> bool {
         for replica in view.state.replicas_of(deployment) {
@@ -96,8 +88,8 @@ impl Draft {
             if self.budget == 0 {
                 return false;
             }
-            let view = View { state: &self.state, ..view };
-            let deployment = &self.state.deployments[key];
+            let view = self.trial.view();
+            let deployment = &view.state.deployments[key];
             let step = rollout::next_step(view, key, deployment);
             if let Some(failure) = deploy::out_of_hosts(view, key, deployment, &step) {
                 self.push(key, Change::Fail(failure));
@@ -109,9 +101,9 @@ impl Draft {
                 Step::Nothing => break None,
             }
         };
-        let view = View { state: &self.state, ..view };
+        let view = self.trial.view();
         if let Some(outcome) =
-            deploy::outcome(view, key, &self.state.deployments[key], pending.as_ref())
+            deploy::outcome(view, key, &view.state.deployments[key], pending.as_ref())
         {
             self.push(key, outcome);
         }
@@ -119,7 +111,7 @@ impl Draft {
     }
 
     fn push(&mut self, key: &Key, change: Change) {
-        let applied = self.state.apply_change(key, change.clone(), &mut self.entry);
+        let applied = self.trial.apply(key, change.clone());
         debug_assert_eq!(applied, Ok(()), "{change:?}");
         self.changes.push(change);
         self.budget = self.budget.saturating_sub(1);

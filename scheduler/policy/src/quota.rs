@@ -2,10 +2,10 @@
 
 use berth_model::command::Change;
 use berth_model::ids::Key;
-use berth_model::state::{Applying, Touched};
 
 use crate::View;
 use crate::placement::{self, Placement};
+use crate::trial::Trial;
 
 /// The count at which the quota stops growth towards `wanted`, and the limit that does it.
 pub fn ceiling(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
@@ -21,10 +21,10 @@ pub fn ceiling(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
 
 /// What a replica books depends on its host, so this tries placing them.
 fn most_that_fit(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
-    let mut state = view.state.clone();
-    let mut entry = Applying { index: 0, at: view.now, touched: Touched::default() };
+    let mut trial = Trial::from(view);
     loop {
-        let (view, deployment) = (View { state: &state, ..view }, &state.deployments[key]);
+        let view = trial.view();
+        let deployment = &view.state.deployments[key];
         let live: Vec<_> = view.live(deployment).collect();
         let count = Some(live.len() as u32).filter(|count| *count < wanted)?;
         let Placement { host, booking, reason } =
@@ -32,7 +32,8 @@ fn most_that_fit(view: View, key: &Key, wanted: u32) -> Option<(u32, String)> {
                 Ok(placement) => placement,
                 Err(no_room) => return Some((count, no_room.quota?)),
             };
-        let place = Change::Place { replica: state.next_replica_id(key), host, booking, reason };
-        state.apply_change(key, place, &mut entry).ok()?;
+        let place =
+            Change::Place { replica: view.state.next_replica_id(key), host, booking, reason };
+        trial.apply(key, place).ok()?;
     }
 }

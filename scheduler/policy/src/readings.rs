@@ -36,13 +36,16 @@ impl<'a> View<'a> {
     /// The latest second.
     pub fn sample(self, key: &Key, deployment: &'a Deployment) -> Sample {
         let metrics = deployment.version.settings.scaling.utilization.metrics.iter();
+        let mut has_backlog = false;
         let custom = metrics.map(|(name, metric)| {
             let total = match metric.source {
                 MetricSource::Replica(_) => {
                     self.total(deployment, |it| it.metrics.get(name)?.as_ref().ok().copied())
                 }
-                _ => (self.outside_metric(key, name, metric))
-                    .map_or(Total::default(), |amount| Total { amount, complete: true }),
+                _ => self.outside_metric(key, name, metric).map_or(Total::default(), |amount| {
+                    has_backlog |= amount.0 > 0;
+                    Total { amount, complete: true }
+                }),
             };
             (name.clone(), total)
         });
@@ -50,7 +53,7 @@ impl<'a> View<'a> {
         let unready = self.live(deployment).filter(|replica| !self.is_ready(replica));
         let mut starting: Vec<_> = unready.map(|replica| self.now.since(replica.created)).collect();
         starting.resize(deployment.desired.saturating_sub(ready) as usize, Duration::ZERO);
-        let running = self.running_at_replicas(deployment).as_f64();
+        let running = self.total(deployment, |it| it.usage.running).amount.as_f64();
         let admitted = self.total(deployment, |it| it.usage.admitted).amount.as_f64();
         let mut flow = self.seen.gateways().flow(key, running, admitted, self.now);
         if deployment.version.settings.scaling.concurrency.is_some() {
@@ -61,17 +64,11 @@ impl<'a> View<'a> {
             cpu: self.total(deployment, |it| it.usage.cpu.map(Into::into)),
             gpu: self.total(deployment, |it| it.usage.gpu.map(Into::into)),
             custom: custom.collect(),
+            has_work: has_backlog || running > 0.0,
             flow,
             ready,
             starting,
         }
-    }
-
-    /// A backlog, or requests that may have come through a silent gateway.
-    pub(crate) fn has_work(self, key: &Key, deployment: &'a Deployment) -> bool {
-        let mut metrics = deployment.version.settings.scaling.utilization.metrics.iter();
-        self.running_at_replicas(deployment).0 > 0
-            || metrics.any(|(name, it)| self.outside_metric(key, name, it).is_ok_and(|it| it.0 > 0))
     }
 
     pub(crate) fn verdict(self, key: &Key, deployment: &'a Deployment) -> Verdict {
@@ -81,10 +78,6 @@ impl<'a> View<'a> {
             verdict.stop_at_quota(ceiling, &limit);
         }
         verdict
-    }
-
-    fn running_at_replicas(self, deployment: &'a Deployment) -> Amount {
-        self.total(deployment, |it| it.usage.running).amount
     }
 
     /// Sums over ready replicas only: a starting one is capacity on order, not demand.
@@ -113,7 +106,7 @@ impl<'a> View<'a> {
         name: &Name,
         metric: &CustomMetric,
     ) -> Result<Amount, String> {
-        match self.seen.metric(&(key.clone(), name.clone(), metric.source.clone())) {
+        match self.seen.metric(key, name, &metric.source) {
             (Some(Measured { amount, at }), _) if self.now.since(at) <= metric.stale_after => {
                 Ok(amount)
             }
@@ -129,8 +122,7 @@ impl<'a> View<'a> {
 
     /// For one that is not stale yet, but has missed several readings or a minute of them.
     fn failing_metric(self, key: &Key, name: &Name, metric: &CustomMetric) -> Option<String> {
-        let (newest, trouble) =
-            self.seen.metric(&(key.clone(), name.clone(), metric.source.clone()));
+        let (newest, trouble) = self.seen.metric(key, name, &metric.source);
         let (age, trouble) = (self.now.since(newest?.at), trouble?);
         (age >= (metric.stale_after / 3).min(Duration::from_secs(60))).then(|| {
             format!("metric {name} rests on a value that is {} old: {trouble}", show_duration(age))

@@ -87,6 +87,8 @@ pub struct Sample {
     pub gpu: Total,
     pub custom: BTreeMap<Name, Total>,
     pub flow: Flow,
+    /// A backlog, or requests that may have come through a silent gateway.
+    pub has_work: bool,
     pub ready: u32,
     /// The age of each replica that is wanted and not ready.
     pub starting: Vec<Duration>,
