@@ -5,6 +5,7 @@ mod backlogs;
 mod concurrency;
 mod containers;
 mod deploying;
+mod edits;
 mod faults;
 mod fleet;
 mod hints;
