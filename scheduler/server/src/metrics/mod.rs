@@ -42,7 +42,7 @@ impl Metrics {
         Self { node, dialer, fetcher: Fetcher::new(plain), pushed: Pushed::default() }
     }
 
-    /// Whether this scheduler may call the servers that `spec` names.
+    /// Whether this scheduler may call the servers that `settings` name.
     pub fn check(&self, settings: &Settings) -> Result<(), String> {
         settings.scaling.utilization.metrics.iter().try_for_each(|(name, metric)| {
             polling::server(&metric.source)

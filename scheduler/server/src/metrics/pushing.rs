@@ -63,14 +63,9 @@ impl Metrics {
 
     /// A scheduler that has restarted would take a value that a push elsewhere has replaced.
     fn is_newest(&self, (key, name): &MetricKey, own: &Measured) -> bool {
-        let (id, inner) = ((key.clone(), name.clone(), MetricSource::Push), self.node.lock());
-        inner
-            .core
-            .view(own.at)
-            .seen
-            .metric(&id.0, &id.1, &id.2)
-            .0
-            .is_none_or(|newest| newest.at <= own.at)
+        let inner = self.node.lock();
+        let (newest, _) = inner.core.view(own.at).seen.metric(key, name, &MetricSource::Push);
+        newest.is_none_or(|newest| newest.at <= own.at)
     }
 
     /// Starts with every value, for a scheduler that has been away.
