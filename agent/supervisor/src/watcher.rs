@@ -9,7 +9,7 @@ use berth_model::report::{Condition, Failure, Startup};
 use berth_model::spec::{Check, Probe};
 use berth_model::units::{Amount, Cpu, Load, show_duration};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::admission::Gate;
 use crate::health::{self, Outcome, Pace};
@@ -43,18 +43,13 @@ impl Watcher<'_> {
     /// Returns only if the server must not go on running, with the reason.
     pub async fn run(&self, began: Instant) -> (Condition, String) {
         let probes = &self.launch.template.model.probes;
-        let starting = async {
-            if let Some(start) = &probes.start {
-                self.until_passing(start).await;
-            }
-            self.until_ready().await;
-        };
-        if timeout(probes.start_timeout, starting).await.is_err() {
-            let cause = self.start_trouble.take().map_or(String::new(), |last| format!("; {last}"));
+        let started = timeout(probes.start_timeout, self.start(began)).await.unwrap_or_else(|_| {
             let limit = show_duration(probes.start_timeout);
-            let message =
-                format!("the server was not ready after probes.startTimeout ({limit}){cause}");
-            return (Condition::BackingOff, message);
+            Err(format!("the server was not ready after probes.startTimeout ({limit})"))
+        });
+        if let Err(message) = started {
+            let cause = self.start_trouble.take().map_or(String::new(), |last| format!("; {last}"));
+            return (Condition::BackingOff, message + &cause);
         }
         if !self.launch.host.allow_exposed && self.server.is_exposed() {
             let message = "the server listens on every address, where anyone could call it without \
@@ -65,6 +60,7 @@ impl Watcher<'_> {
         self.status.send_modify(|status| status.life.startup = Some(startup));
         let dying = async {
             let Some(live) = &probes.live else { return pending().await };
+            until_due(live, began).await;
             format!("its liveness probe failed: {}", self.until_failing(live, false).await)
         };
         let reason = tokio::select! {
@@ -72,6 +68,20 @@ impl Watcher<'_> {
             reason = dying => reason,
         };
         (Condition::BackingOff, format!("the server was restarted, since {reason}"))
+    }
+
+    async fn start(&self, began: Instant) -> Result<(), String> {
+        let probes = &self.launch.template.model.probes;
+        if let Some(start) = &probes.start {
+            let limit = probes.start_probe_timeout.unwrap_or(Duration::MAX);
+            until_due(start, began).await;
+            timeout(limit, self.until_passing(start)).await.map_err(|_| {
+                format!("its startup probe had not passed after {}", show_duration(limit))
+            })?;
+        }
+        until_due(&probes.ready, began).await;
+        self.until_ready().await;
+        Ok(())
     }
 
     /// Puts the server in and out of rotation, until it is past recovering.
@@ -128,17 +138,24 @@ impl Watcher<'_> {
     async fn until_passing(&self, probe: &Probe) {
         let since = Instant::now();
         let mut pace = Pace::new(probe, since);
+        let mut passes = 0;
         loop {
             let tried = Instant::now();
             let outcome = health::probe(self.server, probe).await;
             let pause = pace.pause(&outcome, tried, Instant::now());
             let trouble = match outcome {
-                Outcome::Passed => return,
+                Outcome::Passed if passes + 1 >= probe.successes.unwrap_or(1) => return,
+                Outcome::Passed => {
+                    passes += 1;
+                    sleep(probe.interval).await;
+                    continue;
+                }
                 Outcome::Unreached(trouble)
                 | Outcome::Failed(trouble)
                 | Outcome::Unknown(trouble) => trouble,
                 Outcome::TimedOut => timed_out(probe),
             };
+            passes = 0;
             if since.elapsed() > EXPLAIN_START_AFTER {
                 self.explain(&trouble);
             }
@@ -257,6 +274,12 @@ impl Watcher<'_> {
                 }
             }
         }
+    }
+}
+
+async fn until_due(probe: &Probe, began: Instant) {
+    if let Some(delay) = probe.delay {
+        sleep_until((began + delay).into()).await;
     }
 }
 

@@ -33,6 +33,7 @@ pub enum Edit {
     CreateModel {
         model: Name,
         location: Name,
+        about: About,
         version: NewVersion,
     },
     AddVersion {
@@ -44,6 +45,8 @@ pub enum Edit {
         model: Name,
         revision: u64,
         number: u32,
+        /// What all of its versions share.
+        shared: About,
         about: About,
         aliases: Vec<String>,
     },

@@ -1,6 +1,7 @@
 //! What a model server is told, however it is run.
 
 use berth_model::hardware::Part;
+use berth_model::spec::expand_references;
 
 use crate::protocol::Launch;
 
@@ -18,9 +19,10 @@ impl<'a> Environment<'a> {
     }
 
     fn expand(&self, text: &str) -> String {
-        let replace =
-            |text: String, (name, value): &(_, String)| text.replace(&format!("$({name})"), value);
-        self.expandable.iter().fold(text.into(), replace)
+        expand_references(text, |name, is_escaped| {
+            let (_, value) = self.expandable.iter().find(|(known, _)| known == name)?;
+            Some(if is_escaped { format!("$({name})") } else { value.clone() })
+        })
     }
 
     pub fn words(&self, words: &[String]) -> Vec<String> {

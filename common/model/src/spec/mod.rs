@@ -6,6 +6,7 @@ mod image;
 mod metric;
 mod model;
 mod probes;
+mod references;
 mod scaling;
 mod schedule;
 
@@ -19,6 +20,7 @@ pub use self::container::{Container, Mount};
 pub use self::metric::{CustomMetric, MetricSource, Scrape};
 pub use self::model::{Download, Model, RESERVED_ENV};
 pub use self::probes::{Check, Probe, Probes};
+pub use self::references::expand_references;
 pub use self::scaling::{
     Adaptive, Cold, Concurrency, Metric, Policy, RestTimers, Scaling, SecondPolicy, Utilization,
     Zero,

@@ -23,6 +23,9 @@ pub struct Probes {
     pub start_timeout: Duration,
     /// How long an idle server may leave every request unanswered. `None` is for ever.
     pub stall: Option<Duration>,
+    /// Like `start_timeout`, for the start probe alone. Only the Vertex API sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_probe_timeout: Option<Duration>,
 }
 
 impl Default for Probes {
@@ -33,6 +36,7 @@ impl Default for Probes {
             live: None,
             start_timeout: Duration::from_secs(2 * 3600),
             stall: Some(Duration::from_secs(120)),
+            start_probe_timeout: None,
         }
     }
 }
@@ -48,12 +52,26 @@ pub struct Probe {
     pub timeout: Duration,
     /// How many in a row count as failing it.
     pub failures: u32,
+    /// How many in a row count as passing it, if more than one. Only the Vertex API sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub successes: Option<u32>,
+    /// It is not tried until the server has run for this long. Likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<Duration>,
 }
 
 impl Default for Probe {
     fn default() -> Self {
         let (interval, timeout) = (Duration::from_secs(2), Duration::from_secs(5));
-        Self { check: Check::Tcp, port: None, interval, timeout, failures: 3 }
+        Self {
+            check: Check::Tcp,
+            port: None,
+            interval,
+            timeout,
+            failures: 3,
+            successes: None,
+            delay: None,
+        }
     }
 }
 
@@ -73,7 +91,7 @@ impl Probes {
         "a start probe is tried until probes.startTimeout: set that instead";
 
     pub(super) fn check(&self, in_container: bool, found: &mut Violations) {
-        let Self { start, ready, live, start_timeout, stall } = self;
+        let Self { start, ready, live, start_timeout, stall, .. } = self;
         for (name, probe) in
             [("start", start.as_ref()), ("ready", Some(ready)), ("live", live.as_ref())]
         {
@@ -118,6 +136,9 @@ impl Probe {
         );
         found.require_from_one_to(u16::MAX.into(), self.port.map(Into::into), &path("port"));
         found.require_from_one_to(MAX_FAILURES, Some(self.failures), &path("failures"));
+        found.require_from_one_to(MAX_FAILURES, self.successes, &path("successes"));
+        let is_brief = self.delay <= Some(Duration::from_secs(2 * 3600));
+        found.require(is_brief, &path("delay"), "can be 2h at most");
         for (key, span) in [("interval", self.interval), ("timeout", self.timeout)] {
             let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
             found.require(allowed.contains(&span), &path(key), "must be from 100ms to 1h");

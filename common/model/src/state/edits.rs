@@ -1,7 +1,7 @@
 //! Applying an edit, and the checks that all kinds share.
 
 use super::operations::Aftermath;
-use super::{Applying, State};
+use super::{Applying, State, UploadedModel};
 use crate::command::{Outcome, Rejection};
 use crate::edit::{Annex, Edit, Kind};
 use crate::ids::{Key, Name};
@@ -17,14 +17,17 @@ impl State {
         let key = |name| Key { project: project.clone(), name };
         let mut aftermath = Aftermath::Nothing;
         match edit {
-            Edit::CreateModel { model, location, version } => {
-                aftermath = self.create_model(key(model), location, version, entry)?;
+            Edit::CreateModel { model, location, about, version } => {
+                aftermath = self.create_model(key(model), location, about, version, entry)?;
             }
             Edit::AddVersion { model, version } => {
                 aftermath = self.add_version(&key(model), version, entry)?;
             }
-            Edit::DescribeVersion { model, revision, number, about, aliases } => {
-                self.describe_version(&key(model), revision, number, about, aliases, entry)?;
+            Edit::DescribeVersion { model, revision, number, shared, about, aliases } => {
+                let key = key(model);
+                let model = UploadedModel { about: shared, ..self.uploaded_model(&key)?.clone() };
+                require_current(model.revision, revision)?;
+                self.describe_version(&key, model, number, about, aliases, entry)?;
             }
             Edit::DeleteVersion { model, number } => {
                 self.delete_version(&key(model), number, entry)?;

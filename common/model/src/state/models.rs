@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::edits::{require_current, require_room};
+use super::edits::require_room;
 use super::operations::Aftermath;
 use super::{Applying, Origin, State};
 use crate::command::Rejection;
@@ -29,6 +29,7 @@ pub enum StoredModel {
 #[serde(rename_all = "camelCase")]
 pub struct UploadedModel {
     pub location: Name,
+    pub about: About,
     pub created: Timestamp,
     pub updated: Timestamp,
     /// The index of the entry that last changed it.
@@ -107,6 +108,7 @@ impl State {
         &mut self,
         key: Key,
         location: Name,
+        about: About,
         mut version: NewVersion,
         entry: &Applying,
     ) -> Result<Aftermath, Rejection> {
@@ -120,7 +122,7 @@ impl State {
         let (created, updated, revision) = (entry.at, entry.at, entry.index);
         let versions = Vec::new();
         let mut model =
-            UploadedModel { location, created, updated, revision, last_number: 0, versions };
+            UploadedModel { location, about, created, updated, revision, last_number: 0, versions };
         let number = model.add(version, entry.at);
         self.store_model(&key, model, entry);
         Ok(Aftermath::Numbered(number))
@@ -142,14 +144,12 @@ impl State {
     pub(super) fn describe_version(
         &mut self,
         key: &Key,
-        revision: u64,
+        mut model: UploadedModel,
         number: u32,
         about: About,
         aliases: Vec<String>,
         entry: &Applying,
     ) -> Result<(), Rejection> {
-        let mut model = self.uploaded_model(key)?.clone();
-        require_current(model.revision, revision)?;
         let position = model.position(key, number)?;
         model.free(&aliases);
         let version = Arc::make_mut(&mut model.versions[position]);

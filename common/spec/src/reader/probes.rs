@@ -29,6 +29,7 @@ impl Reader<'_, '_> {
                 .value("probes.startTimeout", values::duration)
                 .unwrap_or(default.start_timeout),
             stall: self.value("probes.stall", duration_or_off).unwrap_or(default.stall),
+            start_probe_timeout: None,
         }
     }
 
@@ -61,6 +62,8 @@ impl Reader<'_, '_> {
                 interval: probe.value("interval", values::duration).unwrap_or(default.interval),
                 timeout: probe.value("timeout", values::duration).unwrap_or(default.timeout),
                 failures: probe.value("failures", values::count).unwrap_or(default.failures),
+                successes: None,
+                delay: None,
             }
         }))
     }

@@ -41,10 +41,11 @@ fn every_key_of_a_container_reaches_the_spec() {
     let check = Check::Exec(["test", "-e", "/tmp/ok"].map(Into::into).into());
     let probes = Probes {
         start: Some(Probe { check: Check::Http("/up".into()), ..Probe::default() }),
-        ready: Probe { check, port: None, interval, timeout, failures: 5 },
+        ready: Probe { check, interval, timeout, failures: 5, ..Probe::default() },
         live: Some(Probe { port: Some(9000), ..Probe::default() }),
         start_timeout,
         stall: None,
+        start_probe_timeout: None,
     };
     assert_eq!(model.probes, probes);
     assert_eq!(resources.shared_memory, Some(Memory::gib(8)));

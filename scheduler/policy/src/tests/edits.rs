@@ -50,7 +50,14 @@ impl Fleet {
     fn with_endpoint() -> Self {
         let mut fleet = Self::of(&[("a", 2)]);
         let version = version(&[]);
-        fleet.edit(Edit::CreateModel { model: name("m"), location: name("l"), version }).unwrap();
+        fleet
+            .edit(Edit::CreateModel {
+                model: name("m"),
+                location: name("l"),
+                about: Default::default(),
+                version,
+            })
+            .unwrap();
         fleet.edit(create_endpoint("e")).unwrap();
         fleet
     }
