@@ -1,0 +1,53 @@
+//! What a handler is told beside its request.
+
+use std::sync::Arc;
+
+use berth_model::access::Role;
+use berth_model::control::{Control, Session};
+use berth_model::ids::Name;
+use berth_model::state::EndpointDetails;
+
+use crate::error::{Code, Error, Result};
+use crate::schema::Version;
+
+/// The label with which an endpoint opts out of being reported as dedicated.
+pub const DEDICATED_LABEL: &str = "berth-dedicated";
+
+/// The token is known, and the request has no unknown or refused field. Its masks hold snake_case
+/// paths, and its names are as gRPC would send them.
+pub struct Call {
+    pub control: Arc<dyn Control>,
+    pub session: Session,
+    pub version: Version,
+    /// `HOST[:PORT]` at which this client reaches the HTTPS port.
+    pub authority: String,
+}
+
+impl Call {
+    pub fn allows(&self, role: Role, project: &Name) -> bool {
+        self.session.token.grant.allows(role, project)
+    }
+
+    pub fn require(&self, role: Role, project: &Name) -> Result<()> {
+        if self.allows(role, project) {
+            return Ok(());
+        }
+        let (role, token) = (role.as_str(), &self.session.token.name);
+        let message =
+            format!("that needs the {role} role in project {project}, which token {token} lacks");
+        Err(Error::new(Code::PermissionDenied, message))
+    }
+
+    /// An endpoint's `dedicatedEndpointDns`, or `None` if it is not to be reported as dedicated.
+    pub fn dedicated_dns(
+        &self,
+        _project: &Name,
+        details: Option<&EndpointDetails>,
+    ) -> Option<&str> {
+        let has_opted_out = details.is_some_and(|details| {
+            !details.serving.dedicated
+                && details.about.labels.get(DEDICATED_LABEL).is_some_and(|value| value == "false")
+        });
+        (!has_opted_out).then_some(&self.authority)
+    }
+}
