@@ -35,6 +35,9 @@ pub struct Assignment {
     pub logging: bool,
     #[serde(with = "crate::format::since_2")]
     pub scaling: ScalingAids,
+    /// The artifacts, by variable, that an admin lets the host fetch with its VM's identity.
+    #[serde(with = "crate::format::since_3")]
+    pub host_identity: BTreeSet<String>,
 }
 
 /// What scaling asks of a replica's supervisor. It changes without a restart.
@@ -62,10 +65,21 @@ impl From<&Scaling> for ScalingAids {
 impl Assignment {
     /// With no secrets.
     pub fn new(project: Name, booking: Booking, template: &Template) -> Self {
-        let template_json = serde_json::to_string(template).expect("a template is plain data");
-        let (secrets, credentials) = (BTreeMap::new(), BTreeMap::new());
-        let scaling = ScalingAids::default();
-        Self { project, booking, template_json, secrets, credentials, logging: true, scaling }
+        let mut template = template.clone();
+        if template.resources.machine_type.take().is_some() {
+            // A replica may borrow the system's vCPU, but not memory that the host lacks.
+            template.resources.memory = Some(booking.memory);
+        }
+        Self {
+            project,
+            booking,
+            template_json: serde_json::to_string(&template).expect("a template is plain data"),
+            secrets: BTreeMap::new(),
+            credentials: BTreeMap::new(),
+            logging: true,
+            scaling: ScalingAids::default(),
+            host_identity: BTreeSet::new(),
+        }
     }
 
     pub fn template(&self) -> Result<Template, String> {

@@ -12,6 +12,8 @@ use crate::edit::{Annex, Edit, Kind};
 use crate::hardware::{Booking, DeviceId, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
+use crate::machines::MachineChange;
+use crate::project::ProjectChange;
 use crate::report::Failure;
 use crate::spec::{Spec, Violation};
 use crate::state::{HostMode, JoinToken, Member, Minute, Quota, Token};
@@ -64,6 +66,8 @@ pub enum Command {
         #[serde(with = "crate::json_inside")]
         receipt: Option<Annex>,
     },
+    SetMachineTypes(#[serde(with = "crate::json_inside")] MachineChange),
+    SetProject(Name, #[serde(with = "crate::json_inside")] ProjectChange),
 }
 
 /// The newest cluster version that this release understands.
@@ -75,11 +79,9 @@ impl Command {
         match self {
             Self::Audited { command, .. } => command.since_version(),
             // No wildcard, so that a new variant cannot be left out.
-            Self::Apply { specs, .. } => {
-                specs.iter().map(|spec| spec.settings.scaling.since_version()).fold(1, u32::max)
-            }
+            Self::Apply { specs, .. } => specs.iter().map(Spec::since_version).fold(1, u32::max),
             Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
-            Self::Edit { .. } => 3,
+            Self::Edit { .. } | Self::SetMachineTypes(_) | Self::SetProject(..) => 3,
             // Policy makes the changes of version 2 only in a cluster that has reached it.
             Self::Delete(_)
             | Self::CreateJoinToken(..)
@@ -263,6 +265,8 @@ pub enum Rejection {
     /// Something else must be done first.
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    OverQuota(String),
     #[error("the host has no room: {0}")]
     NoRoom(#[from] Shortage),
     #[error("what it was decided from has since changed")]

@@ -150,6 +150,8 @@ pub enum Kind {
     ModelVersion,
     Endpoint,
     Deployment,
+    MachineType,
+    Setting,
 }
 
 impl fmt::Display for Kind {
@@ -159,6 +161,8 @@ impl fmt::Display for Kind {
             Self::ModelVersion => "model version",
             Self::Endpoint => "endpoint",
             Self::Deployment => "deployment",
+            Self::MachineType => "machine type",
+            Self::Setting => "project setting",
         })
     }
 }

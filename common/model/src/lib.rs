@@ -13,6 +13,8 @@ pub mod history;
 pub mod ids;
 pub mod json_inside;
 pub mod limits;
+pub mod machines;
+pub mod project;
 pub mod report;
 pub mod routes;
 pub mod series;

@@ -66,3 +66,7 @@ pub const MAX_DEPLOYMENTS_PER_ENDPOINT: usize = 100;
 /// Those that still run are kept as well.
 pub const OPERATIONS_KEPT: usize = 5000;
 pub const OPERATIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+/// Of those that admins add.
+pub const MAX_MACHINE_TYPES: usize = 1000;
+/// Registries, bucket prefixes and storage roots together.
+pub const MAX_SETTINGS_PER_PROJECT: usize = 256;

@@ -18,6 +18,9 @@ pub struct Route {
     /// A spec's endpoint has none.
     #[serde(with = "crate::format::since_3")]
     pub details: Json<Option<EndpointDetails>>,
+    /// Its project has opted out of dedicated endpoints.
+    #[serde(with = "crate::format::since_3")]
+    pub shared_endpoints: bool,
 }
 
 /// One deployment's part of an endpoint's traffic.

@@ -64,7 +64,9 @@ impl<'a> Constraints<'a> {
             return Err(Misfit::Uneven.into());
         }
         if let Some((quota, held)) = &self.quota
-            && let Some(limit) = quota.passed_by(held, &fit.booking, &host.inventory)
+            && let after =
+                held.clone().with(&self.template.resources, &fit.booking, &host.inventory)
+            && let Some(limit) = quota.passed_by(held, &after)
         {
             return Err(Refusal::quoting(Misfit::Quota, limit));
         }

@@ -99,7 +99,7 @@ impl Service {
             Self::MuchMemory => (usual(1, 7), None),
         };
         let gpu = amount.map(|amount| GpuRequest { kind: None, amount });
-        Resources { cpu: Some(cpu), memory: Some(memory), shared_memory: None, gpu }
+        Resources { cpu: Some(cpu), memory: Some(memory), gpu, ..Resources::default() }
     }
 }
 

@@ -27,7 +27,10 @@ impl FromStr for GpuType {
         let canonical = match joined.as_str() {
             "a100" | "a100-sxm4-40gb" | "a100-pcie-40gb" => "a100-40gb",
             "a100-sxm4-80gb" | "a100-80gb-pcie" => "a100-80gb",
-            "h100" | "h100-80gb-hbm3" | "h100-pcie" => "h100-80gb",
+            // An A3 Mega has other network cards, and the same GPUs.
+            "h100" | "h100-80gb-hbm3" | "h100-pcie" | "h100-mega-80gb" => "h100-80gb",
+            "p100-pcie-16gb" | "p100-sxm2-16gb" => "p100",
+            "v100-pcie-16gb" | "v100-sxm2-16gb" => "v100",
             "h200" => "h200-141gb",
             "rtx-pro-6000-blackwell-server-edition" => "rtx-pro-6000",
             other => other,

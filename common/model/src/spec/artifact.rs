@@ -32,10 +32,10 @@ pub enum Origin<'a> {
     Web { url: &'a str },
 }
 
-impl Artifact {
+impl<'a> Origin<'a> {
     /// Errors never show the address, which may hold a password or a signature.
-    pub fn origin(&self) -> Result<Origin<'_>, String> {
-        match self.from.split_once("://") {
+    pub fn of(address: &'a str) -> Result<Self, String> {
+        match address.split_once("://") {
             Some(("file", path)) if path.starts_with('/') => {
                 check_path(path.strip_suffix('/').unwrap_or(path)).map(|()| Origin::File { path })
             }
@@ -44,9 +44,9 @@ impl Artifact {
             }
             Some(("s3", rest)) => in_bucket(rest).map(|(bucket, key)| Origin::S3 { bucket, key }),
             Some(("gs", rest)) => in_bucket(rest).map(|(bucket, key)| Origin::Gs { bucket, key }),
-            Some(("https" | "http", _)) => match after_host(&self.from)?.split('?').next() {
+            Some(("https" | "http", _)) => match after_host(address)?.split('?').next() {
                 Some(path) if !path.is_empty() && !path.ends_with('/') => {
-                    Ok(Origin::Web { url: &self.from })
+                    Ok(Origin::Web { url: address })
                 }
                 _ => {
                     Err("a web address must name one file: use s3:// or gs:// for a folder".into())
@@ -58,6 +58,19 @@ impl Artifact {
             }
             _ => Err("start the address with s3://, gs://, https:// or file://".into()),
         }
+    }
+}
+
+impl Artifact {
+    pub fn origin(&self) -> Result<Origin<'_>, String> {
+        Origin::of(&self.from)
+    }
+
+    /// For an address, endpoint and region that are not part of a spec.
+    pub(crate) fn check_alone(&self) -> Result<(), String> {
+        let mut found = Violations::default();
+        self.check("", &mut found);
+        found.0.first().map_or(Ok(()), |it| Err(format!("{}: {}", it.path[2], it.message)))
     }
 
     pub(super) fn check(&self, variable: &str, found: &mut Violations) {
@@ -112,7 +125,7 @@ fn in_bucket(text: &str) -> Result<(&str, &str), String> {
     }
 }
 
-pub(super) fn check_endpoint(url: &str) -> Result<(), String> {
+pub fn check_endpoint(url: &str) -> Result<(), String> {
     match after_host(url)?.contains('?') {
         true => Err("cannot have a query: write it like https://store.example:9000".into()),
         false => Ok(()),

@@ -1,10 +1,39 @@
 //! The syntax of an image reference: `[REGISTRY/]REPOSITORY[:TAG][@DIGEST]`.
 
+use std::str::FromStr;
+
 use super::is_lower_hex;
-use crate::ids::Address;
+use crate::ids::{Address, ParseError, checked_text};
 
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TAG_BYTES: usize = 128;
+const DOCKER_HUB: &str = "docker.io";
+
+checked_text! {
+    /// A registry's `HOST` or `HOST:PORT`, in one spelling.
+    Registry
+}
+
+impl Registry {
+    pub fn of_image(reference: &str) -> Option<Self> {
+        split_registry(reference).0.unwrap_or(DOCKER_HUB).parse().ok()
+    }
+}
+
+impl FromStr for Registry {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let address = Address::parse(text, 443).ok().filter(|_| is_registry(text));
+        let message = "write a registry's host alone, like us-docker.pkg.dev or docker.io";
+        let address = address.ok_or(ParseError(message.into()))?;
+        let whole = address.to_string();
+        Ok(Self(match whole.strip_suffix(":443").filter(|host| is_registry(host)) {
+            Some("index.docker.io" | "registry-1.docker.io") => DOCKER_HUB.into(),
+            short => short.unwrap_or(&whole).into(),
+        }))
+    }
+}
 
 /// Errors never show the reference, which may hold a password by mistake.
 pub(super) fn check_reference(reference: &str) -> Result<(), &'static str> {
@@ -18,11 +47,7 @@ pub(super) fn check_reference(reference: &str) -> Result<(), &'static str> {
     if !digest.is_none_or(is_digest) {
         return Err("a digest is @sha256: and 64 lower-case hex digits");
     }
-    let is_registry = |first: &str| first.contains(['.', ':']) || first == "localhost";
-    let (registry, rest) = match tagged.split_once('/') {
-        Some((first, rest)) if is_registry(first) => (Some(first), rest),
-        _ => (None, tagged),
-    };
+    let (registry, rest) = split_registry(tagged);
     let (repository, tag) = split_off(rest, ':');
     if registry.is_some_and(|registry| Address::parse(registry, 443).is_err()) {
         Err("the registry must be HOST or HOST:PORT")
@@ -37,6 +62,17 @@ pub(super) fn check_reference(reference: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
+}
+
+fn split_registry(reference: &str) -> (Option<&str>, &str) {
+    match reference.split_once('/') {
+        Some((first, rest)) if is_registry(first) => (Some(first), rest),
+        _ => (None, reference),
+    }
+}
+
+fn is_registry(first: &str) -> bool {
+    first.contains(['.', ':']) || first == "localhost"
 }
 
 fn split_off(text: &str, mark: char) -> (&str, Option<&str>) {

@@ -86,6 +86,11 @@ impl CustomMetric {
         }
     }
 
+    /// Whether it is read with what an admin has set for the project.
+    pub fn is_left_to_project(&self) -> bool {
+        matches!(self.source, MetricSource::PubSub { credentials: None, endpoint: None, .. })
+    }
+
     pub(super) fn check(&self, name: &Name, found: &mut Violations) {
         let path = |keys: &[&'static str]| {
             [&["scaling", "utilization", "metrics", name.as_str()], keys].concat()
@@ -114,17 +119,12 @@ impl CustomMetric {
                 found.require(!query.trim().is_empty(), &path, "write one, like sum(jobs_waiting)");
                 found.require_at_most(MAX_QUERY_BYTES, query.len(), "bytes", &path);
             }
-            MetricSource::PubSub { project, subscription, credentials, endpoint } => {
+            MetricSource::PubSub { project, subscription, endpoint, .. } => {
                 let path = |key| path(&["pubsub", key]);
                 let message = "write the project's ID, like my-project";
                 found.require(is_id(project, "-.:"), &path("project"), message);
                 let message = "write the subscription's ID alone, like jobs";
                 found.require(is_id(subscription, "-_.~+%"), &path("subscription"), message);
-                found.require(
-                    credentials.is_some() || endpoint.is_some(),
-                    &path("credentials"),
-                    "put a service account's JSON key in a secret, and write {secret: NAME}",
-                );
                 if let Some(endpoint) = endpoint {
                     found.require_ok(check_endpoint(endpoint), &path("endpoint"));
                 }

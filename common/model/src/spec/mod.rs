@@ -15,8 +15,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::artifact::{Artifact, Origin};
+pub use self::artifact::{Artifact, Origin, check_endpoint};
 pub use self::container::{Container, Mount};
+pub use self::image::Registry;
 pub use self::metric::{CustomMetric, MetricSource, Scrape};
 pub use self::model::{Download, Model, RESERVED_ENV};
 pub use self::probes::{Check, Probe, Probes};
@@ -26,9 +27,10 @@ pub use self::scaling::{
     Zero,
 };
 pub use self::schedule::{Day, Schedule, TimeOfDay};
-use crate::hardware::{GpuType, MigProfile, Share};
+use crate::hardware::{Booking, GpuType, MigProfile, Share};
 use crate::ids::Name;
 use crate::limits::{MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST};
+use crate::machines::fewest_replicas;
 use crate::units::{Cpu, Memory, count_of};
 
 /// A model, a deployment of it and an endpoint, under one name.
@@ -52,6 +54,10 @@ pub struct Template {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Resources {
+    /// With one, `cpu` and `memory` are the replica's part of its nominal figures, and a host may
+    /// fall a little short of them. Agents are not sent it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_type: Option<Name>,
     pub cpu: Option<Cpu>,
     pub memory: Option<Memory>,
     /// The size of a container's `/dev/shm`. By default, half of its memory.
@@ -170,6 +176,17 @@ fn is_lower_hex(text: &str, digits: usize) -> bool {
 }
 
 impl Spec {
+    /// The cluster version from which every scheduler treats it alike.
+    pub fn since_version(&self) -> u32 {
+        let mut metrics = self.settings.scaling.utilization.metrics.values();
+        match self.template.resources.machine_type.is_some()
+            || metrics.any(CustomMetric::is_left_to_project)
+        {
+            true => 3,
+            false => self.settings.scaling.since_version(),
+        }
+    }
+
     /// Every rule that this spec breaks.
     pub fn violations(&self) -> Vec<Violation> {
         let mut found = Violations::default();
@@ -178,6 +195,12 @@ impl Spec {
         found.require_from_one_to(MAX_CONCURRENCY_LIMIT, *concurrency_limit, &["concurrencyLimit"]);
         resources.check(model.container.is_some(), &mut found);
         self.settings.scaling.check(resources.gpu.is_some(), &mut found);
+        let fewest = fewest_replicas(resources);
+        found.require(
+            self.settings.scaling.widest_bounds().0 >= fewest,
+            &["scaling", "min"],
+            format_args!("must be at least {fewest} for this machine type"),
+        );
         let timeout = self.settings.deploy_timeout;
         found.require(timeout >= Duration::from_secs(1), &["deployTimeout"], "must be at least 1s");
         found.0
@@ -185,6 +208,11 @@ impl Spec {
 }
 
 impl Resources {
+    /// What utilization and quotas count for a replica that has `booking`.
+    pub fn cpu_asked(&self, booking: &Booking) -> Cpu {
+        self.cpu.unwrap_or(booking.cpu)
+    }
+
     fn check(&self, in_container: bool, found: &mut Violations) {
         let path = |key| ["resources", "gpu", key];
         match self.gpu.as_ref().map(|gpu| &gpu.amount) {
@@ -204,7 +232,11 @@ impl Resources {
             // An engine reads zero as its own default.
             found.require(shared.0 > 0, &path, "must be more than 0");
             let fits = self.memory.is_none_or(|memory| shared <= memory);
-            found.require(fits, &path, "counts as part of memory: lower it, or raise memory");
+            let message = match self.machine_type {
+                Some(_) => "counts as part of memory: lower it, or choose a larger machine type",
+                None => "counts as part of memory: lower it, or raise memory",
+            };
+            found.require(fits, &path, message);
         }
     }
 }

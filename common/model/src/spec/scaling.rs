@@ -217,6 +217,11 @@ impl Scaling {
         (self.widest_bounds().0 == 0).then(|| self.zero.unwrap_or_default())
     }
 
+    /// The fewest replicas with which a deploy can succeed, at whatever time.
+    pub fn required_count(&self) -> u32 {
+        self.widest_bounds().0.min(self.required.unwrap_or(u32::MAX))
+    }
+
     pub fn rest_timers(&self) -> RestTimers {
         let Zero { min_uptime, idle, .. } = self.zero.unwrap_or_default();
         let usual = self.concurrency.map_or((HOUR, HOUR), |it| (Duration::ZERO, it.down_delay));

@@ -95,7 +95,9 @@ impl State {
     ) -> Result<(), Rejection> {
         if let Some(quota) = self.quotas.get(&key.project) {
             let (held, host) = (self.holding(&key.project), &self.hosts[&host_id].inventory);
-            quota.passed_by(&held, &booking, host).map_or(Ok(()), |_| Err(Rejection::Outdated))?;
+            let wanted = &self.template(self.deployments[key].version.template).resources;
+            let after = held.clone().with(wanted, &booking, host);
+            quota.passed_by(&held, &after).map_or(Ok(()), |_| Err(Rejection::Outdated))?;
         }
         let host = Arc::make_mut(&mut self.hosts[&host_id]);
         booking.check_fit(&host.inventory, &host.booked)?;

@@ -95,6 +95,9 @@ impl State {
         require_room(Kind::Deployment, count, MAX_DEPLOYMENTS_PER_ENDPOINT)?;
         traffic.iter().try_for_each(|split| details.check_split(split, Some(&key.name), None))?;
         self.check_spec(project, &spec)?;
+        // Even with a min of 0, a deploy starts one.
+        let required = spec.settings.scaling.required_count().max(1);
+        self.require_quota(project, &spec.template.resources, required)?;
 
         self.set_version(&key, spec, entry);
         let listing =
@@ -128,6 +131,10 @@ impl State {
         let template = self.template(deployment.version.template).clone();
         let spec = Spec { name: key.name.clone(), template, settings };
         self.check_spec(&key.project, &spec)?;
+        let live = self.replicas_of(deployment).filter(|it| !it.is_stopping());
+        let live = live.filter(|it| !self.hosts[&it.host].lost).count() as u32;
+        let more = spec.settings.scaling.required_count().saturating_sub(live);
+        self.require_quota(&key.project, &spec.template.resources, more)?;
         Ok(match self.set_version(&key, spec, entry) {
             ApplyEffect::Unchanged => Aftermath::Nothing,
             _ => Aftermath::Awaits(key),

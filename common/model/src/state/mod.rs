@@ -12,6 +12,7 @@ mod members;
 mod models;
 mod operations;
 mod past;
+mod projects;
 mod publish;
 mod quota;
 mod setbacks;
@@ -37,6 +38,8 @@ use crate::command::{Command, Outcome, Rejection, SchedulerRecord};
 use crate::hardware::{Booking, DeviceId, Inventory};
 use crate::ids::{Key, Name, NodeId, ReplicaId, Stamp, TemplateId};
 use crate::json_inside::Json;
+use crate::machines::MachineTypes;
+use crate::project::ProjectSettings;
 use crate::report::Failure;
 use crate::spec::{Settings, Template};
 use crate::units::Timestamp;
@@ -77,6 +80,11 @@ pub struct State {
     /// By the index of the entry that started each.
     #[serde(with = "crate::format::since_3")]
     pub operations: OrdMap<u64, Arc<Json<Operation>>>,
+    #[serde(with = "crate::format::since_3")]
+    pub machine_types: Arc<Json<MachineTypes>>,
+    /// Those of which an admin has set something.
+    #[serde(with = "crate::format::since_3")]
+    pub projects: OrdMap<Name, Arc<Json<ProjectSettings>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -353,6 +361,10 @@ impl State {
             Command::Remember(all) => all.into_iter().for_each(|each| self.remember(each)),
             Command::SetUndeployAfter(limit) => self.undeploy_after = limit,
             Command::SetQuota(project, quota) => self.set_quota(project, quota, entry),
+            Command::SetMachineTypes(change) => {
+                Arc::make_mut(&mut self.machine_types).0.change(change)?;
+            }
+            Command::SetProject(project, change) => self.set_project(project, change, entry)?,
             Command::Decide(decisions) => {
                 for decision in decisions {
                     self.apply_decision(decision, entry);

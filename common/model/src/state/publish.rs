@@ -22,12 +22,15 @@ impl State {
                     Some((name.clone(), self.secrets.get(&owner.sibling(name))?.sealed.clone()))
                 });
                 let settings = &self.deployments[owner].version.settings;
+                let mut filled = template.clone();
+                let loan = self.project(&owner.project).lend(&mut filled.model);
                 let assignment = Assignment {
                     secrets: secrets.clone(),
-                    credentials: credentials.collect(),
+                    credentials: credentials.chain(loan.credentials).collect(),
+                    host_identity: loan.host_identity,
                     logging: settings.logging,
                     scaling: (&settings.scaling).into(),
-                    ..Assignment::new(owner.project.clone(), replica.booking.clone(), template)
+                    ..Assignment::new(owner.project.clone(), replica.booking.clone(), &filled)
                 };
                 (replica.id.clone(), assignment)
             })
@@ -57,7 +60,11 @@ impl State {
         let route = |key: &Key| {
             let endpoint = self.endpoints.get(key)?;
             let splits = endpoint.shares().map(|(name, percent)| self.split(key, name, percent));
-            Some(Route { splits: splits.collect(), details: endpoint.details.clone() })
+            Some(Route {
+                splits: splits.collect(),
+                details: endpoint.details.clone(),
+                shared_endpoints: self.project(&key.project).shared_endpoints,
+            })
         };
         let endpoints = endpoints.into_iter().map(|key| (key.clone(), route(key))).collect();
         let provisional = self.automation == Automation::Restored;

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Applying, State};
+use super::{Applying, Replica, State};
+use crate::command::Rejection;
 use crate::hardware::{Booking, Claim, GpuType, Inventory, Part, Share};
 use crate::ids::Name;
-use crate::units::{Amount, Cpu};
+use crate::machines::compute_slices;
+use crate::spec::{GpuAmount, GpuRequest, Resources};
+use crate::units::{Amount, Cpu, count_of};
 
 /// Thousandths, and every card's compute slices, divide it evenly.
 const PARTS_PER_GPU: u64 = 21_000;
@@ -26,8 +29,8 @@ pub struct Holding {
 }
 
 impl Holding {
-    pub fn with(mut self, booking: &Booking, host: &Inventory) -> Self {
-        self.cpu.0 += booking.cpu.0;
+    pub fn with(mut self, wanted: &Resources, booking: &Booking, host: &Inventory) -> Self {
+        self.cpu.0 += wanted.cpu_asked(booking).0;
         for Claim { gpu, part } in &booking.claims {
             let Some(gpu) = host.gpu(gpu) else { continue };
             let (some, of) = match part {
@@ -39,10 +42,28 @@ impl Holding {
                     (slices, gpu.compute_slices())
                 }
             };
-            let parts = PARTS_PER_GPU * u64::from(some) / u64::from(of.max(some).max(1));
-            *self.gpu_parts.entry(gpu.kind.clone()).or_default() += parts;
+            self.add_gpus(&gpu.kind, some, of.max(some));
         }
         self
+    }
+
+    /// Leaves out what only a host can tell: CPU that is not stated, and cards of no stated type.
+    fn with_at_least(mut self, wanted: &Resources) -> Self {
+        self.cpu.0 += wanted.cpu.unwrap_or_default().0;
+        if let Some(GpuRequest { kind: Some(kind), amount }) = &wanted.gpu {
+            let (some, of) = match amount {
+                GpuAmount::Whole(count) => (*count, 1),
+                GpuAmount::Share(share) => (share.0, Share::WHOLE.0),
+                GpuAmount::Mig(it) => (it.compute_slices(), compute_slices(kind).unwrap_or(7)),
+            };
+            self.add_gpus(kind, some, of);
+        }
+        self
+    }
+
+    fn add_gpus(&mut self, kind: &GpuType, some: u32, of: u32) {
+        let parts = PARTS_PER_GPU * u64::from(some) / u64::from(of.max(1));
+        *self.gpu_parts.entry(kind.clone()).or_default() += parts;
     }
 
     pub fn gpus(&self) -> impl Iterator<Item = (&GpuType, Amount)> {
@@ -52,10 +73,9 @@ impl Holding {
 }
 
 impl Quota {
-    /// The limit that one more `booking` would pass, such as `8 l4 GPUs`. One that was lowered
-    /// below what is held bars only more of the same.
-    pub fn passed_by(&self, held: &Holding, booking: &Booking, host: &Inventory) -> Option<String> {
-        let after = held.clone().with(booking, host);
+    /// The limit that growing from `held` to `after` would pass, such as `8 l4 GPUs`. One that was
+    /// lowered below what is held bars only more of the same.
+    pub fn passed_by(&self, held: &Holding, after: &Holding) -> Option<String> {
         let mut grown =
             after.gpus().filter(|(it, _)| held.gpu_parts.get(it) != after.gpu_parts.get(it));
         let gpus = grown.find_map(|(kind, amount)| {
@@ -69,11 +89,37 @@ impl Quota {
 impl State {
     /// Stopping replicas count. Those on lost hosts do not, so that they can be replaced.
     pub fn holding(&self, project: &Name) -> Holding {
+        self.held_by(project, |_| true)
+    }
+
+    fn held_by(&self, project: &Name, counts: impl Fn(&Replica) -> bool) -> Holding {
         let deployments = self.deployments.iter().filter(|(key, _)| key.project == *project);
         let replicas = deployments.flat_map(|(_, deployment)| self.replicas_of(deployment));
         (replicas.map(|replica| (replica, &self.hosts[&replica.host])))
-            .filter(|(_, host)| !host.lost)
-            .fold(Holding::default(), |sum, (it, host)| sum.with(&it.booking, &host.inventory))
+            .filter(|(replica, host)| !host.lost && counts(replica))
+            .fold(Holding::default(), |sum, (it, host)| {
+                sum.with(&self.template(it.template).resources, &it.booking, &host.inventory)
+            })
+    }
+
+    /// Refuses `more` replicas that the quota has no room for, even once those that are stopping
+    /// have gone.
+    pub fn require_quota(
+        &self,
+        project: &Name,
+        wanted: &Resources,
+        more: u32,
+    ) -> Result<(), Rejection> {
+        let Some(quota) = self.quotas.get(project).filter(|_| more > 0) else { return Ok(()) };
+        let held = self.held_by(project, |replica| !replica.is_stopping());
+        let after = (0..more).fold(held.clone(), |sum, _| sum.with_at_least(wanted));
+        quota.passed_by(&held, &after).map_or(Ok(()), |limit| {
+            Err(Rejection::OverQuota(format!(
+                "project {project} has a quota of {limit}, which {} would pass; ask for less, or \
+                 see `berth quota`",
+                count_of(more as usize, "more replica")
+            )))
+        })
     }
 
     pub(super) fn set_quota(&mut self, project: Name, quota: Quota, entry: &mut Applying) {

@@ -97,6 +97,7 @@ impl<'a> Reader<'a, '_> {
                 folder: None,
             },
             resources: Resources {
+                machine_type: None,
                 cpu: self.value("resources.cpu", values::parsed),
                 memory: self.value("resources.memory", values::parsed),
                 shared_memory: self.value("resources.sharedMemory", values::parsed),

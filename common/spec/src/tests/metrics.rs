@@ -81,7 +81,6 @@ fn a_slip_in_a_metric_is_refused_once_by_its_field() {
                 "q: {target: 1, prometheus: {url: https://p/api/v1/query, query: a}}",
                 "leave out /api",
             ),
-            ("q: {target: 1, pubsub: {project: p, subscription: s}}", "pubsub.credentials: put a"),
             (
                 "q: {target: 1, pubsub: {project: p, subscription: 'a\"b', endpoint: https://m}}",
                 "pubsub.subscription: write the subscription's ID alone",

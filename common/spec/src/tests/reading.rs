@@ -18,6 +18,7 @@ fn every_key_reaches_the_spec() {
     model.probes.ready.check = berth_model::spec::Check::Http("/health".into());
     let gpu = GpuRequest { kind: "h100-80gb".parse().ok(), amount: GpuAmount::Whole(2) };
     let resources = Resources {
+        machine_type: None,
         cpu: Some(Cpu(100)),
         memory: Some(Memory::gib(4)),
         shared_memory: None,

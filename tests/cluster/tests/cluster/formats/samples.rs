@@ -174,6 +174,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         credentials: [(parsed("c"), Secret(vec![2]))].into(),
         logging: true,
         scaling: scaling(),
+        host_identity: Default::default(),
     };
     let assignments = Assignments {
         stamp,
@@ -189,6 +190,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
     }];
     let route = Route {
         details: Json(None),
+        shared_endpoints: false,
         splits: vec![Split {
             served: Json(None),
             deployment: parsed("n"),

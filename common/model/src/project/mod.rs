@@ -1,0 +1,111 @@
+//! What an admin sets for a project. Its credentials are not among the project's secrets, so no
+//! spec can name them, and each goes only to the server that it was set for.
+
+mod lending;
+mod storage;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::storage::{BucketAccess, BucketLogin, StoragePath};
+use crate::access::Secret;
+use crate::command::Rejection;
+use crate::edit::Kind;
+use crate::limits::MAX_SETTINGS_PER_PROJECT;
+pub use crate::spec::Registry;
+
+/// Its secrets are encrypted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProjectSettings {
+    pub registries: BTreeMap<Registry, Secret>,
+    /// By prefix.
+    pub buckets: BTreeMap<StoragePath, BucketAccess>,
+    pub monitoring: Option<Monitoring>,
+    /// Where its batch jobs may read and write.
+    pub storage_roots: BTreeSet<StoragePath>,
+    /// Its endpoints are reported as dedicated only where their creators asked for that.
+    pub shared_endpoints: bool,
+}
+
+/// How Pub/Sub backlogs are read from Cloud Monitoring.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Monitoring {
+    pub key: Option<Secret>,
+    pub endpoint: Option<String>,
+}
+
+/// `None` and `false` remove a setting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ProjectChange {
+    Registry(Registry, Option<Secret>),
+    Bucket(StoragePath, Option<BucketAccess>),
+    Monitoring(Option<Monitoring>),
+    StorageRoot(StoragePath, bool),
+    SharedEndpoints(bool),
+}
+
+impl ProjectSettings {
+    /// That of the longest prefix. With none, a bucket is read and written anonymously.
+    pub fn access_to(&self, path: &StoragePath) -> Option<&BucketAccess> {
+        // A prefix sorts before all that it holds.
+        self.buckets.iter().rev().find(|(prefix, _)| prefix.holds(path)).map(|(_, access)| access)
+    }
+
+    /// The root that lets a batch job use `path`. Links under a `file://` root are for the host to
+    /// check.
+    pub fn root_of(&self, path: &StoragePath) -> Result<&StoragePath, String> {
+        self.storage_roots.iter().find(|root| root.holds(path)).ok_or_else(|| {
+            let roots: Vec<_> = self.storage_roots.iter().map(StoragePath::as_str).collect();
+            format!(
+                "{path} is not under one of the project's storage roots [{}]; an admin adds one \
+                 with `berth project root PROJECT PREFIX`",
+                roots.join(", ")
+            )
+        })
+    }
+
+    pub(crate) fn change(&mut self, change: ProjectChange) -> Result<(), Rejection> {
+        let was_there = match change.clone() {
+            ProjectChange::Registry(host, None) => self.registries.remove(&host).is_some(),
+            ProjectChange::Bucket(prefix, None) => self.buckets.remove(&prefix).is_some(),
+            ProjectChange::StorageRoot(root, false) => self.storage_roots.remove(&root),
+            ProjectChange::Monitoring(None) => self.monitoring.take().is_some(),
+            other => return self.set(other),
+        };
+        // A misspelt removal would leave in force what was meant to go.
+        was_there.then_some(()).ok_or_else(|| Rejection::Missing(Kind::Setting, change.subject()))
+    }
+
+    fn set(&mut self, change: ProjectChange) -> Result<(), Rejection> {
+        match change {
+            ProjectChange::Registry(host, it) => self.registries.extend(Some(host).zip(it)),
+            ProjectChange::Bucket(prefix, it) => self.buckets.extend(Some(prefix).zip(it)),
+            ProjectChange::StorageRoot(root, _) => drop(self.storage_roots.insert(root)),
+            ProjectChange::Monitoring(monitoring) => self.monitoring = monitoring,
+            ProjectChange::SharedEndpoints(shared) => self.shared_endpoints = shared,
+        }
+        match self.registries.len() + self.buckets.len() + self.storage_roots.len() {
+            ..=MAX_SETTINGS_PER_PROJECT => Ok(()),
+            _ => Err(Rejection::TooMany(Kind::Setting, MAX_SETTINGS_PER_PROJECT)),
+        }
+    }
+}
+
+impl ProjectChange {
+    /// Such as `registry ghcr.io`.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Registry(host, _) => format!("registry {host}"),
+            Self::Bucket(prefix, _) => format!("bucket {prefix}"),
+            Self::Monitoring(_) => "monitoring".into(),
+            Self::StorageRoot(root, _) => format!("root {root}"),
+            Self::SharedEndpoints(_) => "endpoints".into(),
+        }
+    }
+}
