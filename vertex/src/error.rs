@@ -109,7 +109,9 @@ impl From<Rejection> for Error {
             Rejection::Invalid(..) => Code::InvalidArgument,
             Rejection::Missing(..) | Rejection::NoSuchDeployment(_) => Code::NotFound,
             Rejection::Exists(..) => Code::AlreadyExists,
-            Rejection::TooMany(..) | Rejection::NoRoom(_) => Code::ResourceExhausted,
+            Rejection::TooMany(..) | Rejection::NoRoom(_) | Rejection::OverQuota(_) => {
+                Code::ResourceExhausted
+            }
             Rejection::Outdated => Code::Aborted,
             _ => Code::FailedPrecondition,
         };

@@ -87,6 +87,11 @@ pub enum Edit {
         deployment: Name,
         traffic: Option<TrafficSplit>,
     },
+    /// Undoes the deploy or mutation that the operation waits for, unless that has ended.
+    Cancel {
+        deployment: Name,
+        operation: u64,
+    },
 }
 
 impl Edit {
@@ -104,6 +109,7 @@ impl Edit {
             Self::Deploy(deploy) => ("deploy", &deploy.spec.name),
             Self::Mutate { deployment, .. } => ("mutate", deployment),
             Self::Undeploy { deployment, .. } => ("undeploy", deployment),
+            Self::Cancel { deployment, .. } => ("cancel an operation on", deployment),
         };
         format!("{verb} {}", Key { project: project.clone(), name: name.clone() })
     }

@@ -20,13 +20,14 @@ pub use self::container::{Container, Mount};
 pub use self::image::Registry;
 pub use self::metric::{CustomMetric, MetricSource, Scrape};
 pub use self::model::{Download, Model, RESERVED_ENV};
-pub use self::probes::{Check, Probe, Probes};
+pub use self::probes::{Check, Probe, Probes, is_url_path};
 pub use self::references::expand_references;
 pub use self::scaling::{
     Adaptive, Cold, Concurrency, Metric, Policy, RestTimers, Scaling, SecondPolicy, Utilization,
     Zero,
 };
 pub use self::schedule::{Day, Schedule, TimeOfDay};
+use crate::edit::Annex;
 use crate::hardware::{Booking, GpuType, MigProfile, Share};
 use crate::ids::Name;
 use crate::limits::{MAX_CONCURRENCY_LIMIT, MAX_GPUS_PER_HOST};
@@ -104,6 +105,9 @@ pub struct Settings {
     pub deploy_timeout: Duration,
     /// Whether the servers' output is kept.
     pub logging: bool,
+    /// How the Vertex API was told the metrics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annex: Option<Annex>,
 }
 
 impl Settings {
@@ -120,6 +124,7 @@ impl Default for Settings {
             scaling: Scaling::default(),
             deploy_timeout: Duration::from_secs(2 * 3600),
             logging: true,
+            annex: None,
         }
     }
 }

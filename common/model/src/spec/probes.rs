@@ -146,7 +146,7 @@ impl Probe {
     }
 }
 
-pub(super) fn is_url_path(path: &str) -> bool {
+pub fn is_url_path(path: &str) -> bool {
     let plain = |b: u8| b.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/?%".contains(&b);
     path.starts_with('/') && path.len() <= MAX_PATH_BYTES && path.bytes().all(plain)
 }

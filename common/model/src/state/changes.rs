@@ -185,7 +185,7 @@ impl State {
         entry.touched.room = true;
     }
 
-    fn end_deploy(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
+    pub(super) fn end_deploy(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
         if failure.is_some() {
             self.forget_setbacks(key, entry);
         }

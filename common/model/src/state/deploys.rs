@@ -170,6 +170,16 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn cancel(&mut self, key: &Key, operation: u64, entry: &mut Applying) {
+        if self.deployments.get(key).is_some_and(|it| it.operation == Some(operation)) {
+            self.end_operation(key, Ending::Cancelled, entry);
+            // What the control loop has decided for the cancelled version must lapse.
+            self.deployment_mut(key).generation = entry.index;
+            self.end_deploy(key, Some(Failure::without_log("the change was cancelled")), entry);
+            entry.touched.deployments.insert(key.clone());
+        }
+    }
+
     /// Tells a deployment's operation and endpoint how its deploy has ended.
     pub(super) fn conclude(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
         self.end_operation(key, failure.map_or(Ending::Succeeded, Ending::Failed), entry);

@@ -55,6 +55,9 @@ impl State {
             Edit::Undeploy { deployment, traffic } => {
                 self.undeploy(&key(deployment), traffic, entry)?;
             }
+            Edit::Cancel { deployment, operation } => {
+                self.cancel(&key(deployment), operation, entry)
+            }
         }
         let Some(receipt) = receipt else { return Ok(Outcome::Done) };
         self.start_operation(project, receipt, aftermath, entry);

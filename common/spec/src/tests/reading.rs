@@ -31,7 +31,13 @@ fn every_key_reaches_the_spec() {
     let expected = Spec {
         name: "embed".parse().unwrap(),
         template: Template { model, resources, concurrency_limit: Some(16) },
-        settings: Settings { spread: Spread::Strict, scaling, deploy_timeout, logging: true },
+        settings: Settings {
+            spread: Spread::Strict,
+            scaling,
+            deploy_timeout,
+            logging: true,
+            annex: None,
+        },
     };
     assert_eq!(read(FULL), [expected]);
 }
