@@ -20,7 +20,8 @@ async fn main() -> anyhow::Result<()> {
     let secret = std::env::var("SECRET").ok().map(|text| Secret(text.into()));
     let cache = Cache::open(dir.as_ref(), Rules { unrestricted: true, ..Rules::default() })?;
     let (project, started) = (Name::default_project(), Instant::now());
-    let held = cache.fetch(&project, &artifact, secret.as_ref(), watch::Sender::default()).await?;
+    let held =
+        cache.fetch(&project, &artifact, secret.as_ref().into(), watch::Sender::default()).await?;
     println!("{} {:.2?}", held.path().display(), started.elapsed());
     Ok(())
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_model::access::Secret;
 use berth_model::ids::Name;
 use berth_model::spec::{Artifact, Download};
 use tokio::sync::watch;
@@ -17,7 +16,7 @@ use crate::listing::{Fingerprint, Listing};
 use crate::sources::{Source, Sources};
 use crate::transfer::Job;
 use crate::tuning::Tuning;
-use crate::{Progress, Rules, blocking};
+use crate::{Credentials, Progress, Rules, blocking};
 
 /// How often a fetch starts over because its source changed under it.
 const FRESH_STARTS: u32 = 2;
@@ -86,7 +85,7 @@ impl Cache {
         &self,
         project: &Name,
         artifact: &Artifact,
-        credentials: Option<&Secret>,
+        credentials: Credentials<'_>,
         progress: watch::Sender<Progress>,
     ) -> anyhow::Result<Held> {
         // An address that is not sound may have a password in it.
@@ -95,7 +94,8 @@ impl Cache {
         let fetched = async {
             let source = self.sources.open(origin, artifact, credentials).await?;
             // Without credentials, every project has the same access, so they share entries.
-            let owner = credentials.map_or("", |_| project.as_str());
+            let owner =
+                if matches!(credentials, Credentials::None) { "" } else { project.as_str() };
             let sum = artifact.sha256.as_deref().unwrap_or_default();
             let fingerprint = Fingerprint::of([owner, &artifact.from, source.endpoint(), sum]);
             let source = source.into();

@@ -16,6 +16,7 @@ mod tuning;
 
 use std::path::PathBuf;
 
+use berth_model::access::Secret;
 use berth_model::units::Memory;
 
 pub use crate::cache::{Cache, Held};
@@ -33,6 +34,21 @@ pub struct Rules {
     pub unrestricted: bool,
     /// Lets an artifact without credentials use the agent's environment and instance metadata.
     pub host_identity: bool,
+}
+
+/// What a project fetches with.
+#[derive(Clone, Copy)]
+pub enum Credentials<'a> {
+    None,
+    Secret(&'a Secret),
+    /// An admin allows it for this project and address, whatever [`Rules::host_identity`] says.
+    HostIdentity,
+}
+
+impl<'a> From<Option<&'a Secret>> for Credentials<'a> {
+    fn from(secret: Option<&'a Secret>) -> Self {
+        secret.map_or(Self::None, Self::Secret)
+    }
 }
 
 /// In bytes.

@@ -279,7 +279,8 @@ impl Agent {
             if let Some((_, status)) =
                 self.statuses.get(id).filter(|(at, _)| at.elapsed() < SUSPECT_AFTER)
             {
-                self.replica_use.insert(id.clone(), gpus.of_replica(id, booking, status));
+                let asked = self.runtime.cpu_asked(id).unwrap_or(booking.cpu);
+                self.replica_use.insert(id.clone(), gpus.of_replica(id, booking, asked, status));
             }
         }
         for (id, remedy) in self.gpus.take_remedies() {

@@ -4,7 +4,7 @@ use berth_gpu::Readings;
 use berth_model::hardware::{Booking, Claim, Inventory, Part};
 use berth_model::ids::ReplicaId;
 use berth_model::report::ReplicaUse;
-use berth_model::units::Load;
+use berth_model::units::{Cpu, Load};
 use berth_supervisor::protocol::Status;
 
 /// A desktop or a driver's housekeeping keeps an idle card below this.
@@ -16,8 +16,14 @@ pub struct GpuUse<'a> {
 }
 
 impl GpuUse<'_> {
-    pub fn of_replica(&self, id: &ReplicaId, booking: &Booking, status: &Status) -> ReplicaUse {
-        let cpu = status.cpu.map(|used| Load::from_ratio(used.0 as f64 / booking.cpu.0 as f64));
+    pub fn of_replica(
+        &self,
+        id: &ReplicaId,
+        booking: &Booking,
+        asked: Cpu,
+        status: &Status,
+    ) -> ReplicaUse {
+        let cpu = status.cpu.map(|used| Load::from_ratio(used.0 as f64 / asked.0 as f64));
         let duty = self.duty(id, booking);
         // A device that is not being read at all may well have a duty cycle, which is unknown.
         let is_read = |claim| {
@@ -97,7 +103,7 @@ mod tests {
         let booking = Booking { claims, ..Booking::default() };
         let status = Status { busy: Some(Load::percent(70)), ..Status::default() };
         let gpus = GpuUse { host: &host, readings: &readings };
-        (gpus.of_replica(&id, &booking, &status), gpus.is_working(&id, &booking))
+        (gpus.of_replica(&id, &booking, booking.cpu, &status), gpus.is_working(&id, &booking))
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! `berth token`, `berth secret` and `berth project`.
+//! `berth token` and `berth secret`.
 
 use std::io::{IsTerminal, Read};
 use std::time::Duration;
@@ -110,7 +110,7 @@ impl Secret {
     }
 }
 
-fn read_secret() -> Result<Vec<u8>> {
+pub fn read_secret() -> Result<Vec<u8>> {
     if std::io::stdin().is_terminal() {
         return Ok(rpassword::prompt_password("Value: ")?.into());
     }
@@ -123,24 +123,4 @@ fn read_secret() -> Result<Vec<u8>> {
 pub fn as_typed(saved: &[u8]) -> &[u8] {
     let text = saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved);
     text.strip_suffix(b"\r\n").or(text.strip_suffix(b"\n")).unwrap_or(text)
-}
-
-#[derive(Subcommand)]
-pub enum Project {
-    /// Let a project run host processes, which can call any model on their host without a token.
-    Trust { name: Name },
-    /// Refuse a project's further host processes. What it has deployed keeps running.
-    Untrust { name: Name },
-}
-
-impl Project {
-    pub async fn run(self, client: &mut Client) -> Result<()> {
-        let (method, name, done) = match self {
-            Self::Trust { name } => (Method::PUT, name, "trusted"),
-            Self::Untrust { name } => (Method::DELETE, name, "not trusted"),
-        };
-        client.change(method, &format!("trusted-projects/{name}")).await?;
-        print(&format!("{name}: {done}"));
-        Ok(())
-    }
 }

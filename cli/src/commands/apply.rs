@@ -4,16 +4,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use berth_model::api::{DeploymentState, DeploymentStatus, ReplicaState};
 use berth_model::command::{Applied, ApplyEffect};
 use berth_model::limits::{FAILED_STARTS_PER_DEPLOY, MAX_SPEC_FILE_BYTES, SETBACKS_PER_DEPLOY};
+use berth_model::machines::MachineTypes;
 use berth_model::spec::Spec;
 use berth_model::units::count_of;
 use http::Method;
 
 use super::follow::Follower;
-use super::why;
+use super::{machine_types, why};
 use crate::client::Client;
 use crate::terminal::{note, print};
 
@@ -23,17 +24,39 @@ const RELEASE_LIMIT: Duration = Duration::from_secs(45);
 pub struct SpecFile {
     pub text: Vec<u8>,
     pub folder: PathBuf,
+    /// For errors.
+    pub name: String,
 }
 
 impl SpecFile {
-    /// Checks it here, so that errors name the file and need no cluster.
-    pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self::read_specs(path, "applied")?.0)
+    /// Checks it here, so that errors name the file. Only its machine types need the cluster.
+    pub async fn read_for(path: &Path, client: impl FnOnce() -> Result<Client>) -> Result<Self> {
+        let file = Self::read(path)?;
+        let parse = |types| file.specs(&types, "applied");
+        match parse(MachineTypes::default()) {
+            Err(refusal) if refusal.to_string().contains("resources.") => {
+                let fetched = async { machine_types::of_cluster(&mut client()?).await };
+                parse(fetched.await.unwrap_or_default())?
+            }
+            parsed => parsed?,
+        };
+        Ok(file)
     }
 
     /// `done` is what a bad file keeps from happening.
     pub fn read_specs(path: &Path, done: &str) -> Result<(Self, Vec<Spec>)> {
+        let file = Self::read(path)?;
+        file.specs(&MachineTypes::default(), done).map(|specs| (file, specs))
+    }
+
+    fn specs(&self, types: &MachineTypes, done: &str) -> Result<Vec<Spec>> {
+        berth_spec::parse_with(&self.text, types)
+            .map_err(|problems| anyhow!("nothing was {done}\n{}", problems.in_file(&self.name)))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
         let from_stdin = path == Path::new("-");
+        let name = if from_stdin { "stdin".into() } else { path.display().to_string() };
         let read = || {
             let source: Box<dyn Read> = if from_stdin {
                 Box::new(std::io::stdin())
@@ -46,14 +69,9 @@ impl SpecFile {
             let beside =
                 path.parent().filter(|parent| path.is_file() && !parent.starts_with("/dev"));
             let folder = Path::new(".").join(beside.unwrap_or(Path::new(""))).canonicalize()?;
-            std::io::Result::Ok(Self { text, folder })
+            std::io::Result::Ok(Self { text, folder, name })
         };
-        let file = read().with_context(|| format!("cannot read {}", path.display()))?;
-        let name = if from_stdin { "stdin".into() } else { path.display().to_string() };
-        match berth_spec::parse(&file.text) {
-            Ok(specs) => Ok((file, specs)),
-            Err(problems) => bail!("nothing was {done}\n{}", problems.in_file(&name)),
-        }
+        read().with_context(|| format!("cannot read {}", path.display()))
     }
 }
 

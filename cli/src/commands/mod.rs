@@ -6,8 +6,10 @@ mod cluster;
 mod follow;
 mod gpus;
 mod host;
+mod machine_types;
 mod metric;
 mod progress;
+mod project;
 mod quota;
 mod recommend;
 mod status;
@@ -95,9 +97,11 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Choose which projects may run host processes.
+    /// Set a project's credentials, storage roots and trust.
     #[command(subcommand)]
-    Project(access::Project),
+    Project(project::Project),
+    /// List the sizes that deployments can name, and add your own.
+    MachineTypes(machine_types::Command),
     /// Limit the CPUs and GPUs that a project's replicas hold.
     #[command(subcommand)]
     Quota(quota::Quota),
@@ -134,7 +138,7 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Apply { file, detach, scope } => {
-                let file = apply::SpecFile::read(&file)?;
+                let file = apply::SpecFile::read_for(&file, || scope.clone().client()).await?;
                 apply::apply(&mut scope.client()?, file, detach).await?;
             }
             Self::Delete { name, detach, scope } => {
@@ -159,6 +163,7 @@ impl Command {
             Self::Token(command) => command.run(&mut client()?).await?,
             Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Project(command) => command.run(&mut client()?).await?,
+            Self::MachineTypes(command) => command.run(&mut client()?).await?,
             Self::Quota(command) => command.run(&mut client()?).await?,
             Self::Host(command) => command.run(&mut client()?).await?,
             Self::Cluster(command) => command.run(client).await?,

@@ -41,7 +41,8 @@ pub async fn run(config: &Path, gateway: SocketAddr) -> Result<Infallible> {
         "resources": {"gpu": {"count": 1}},
         "scaling": {"max": MAX_REPLICAS, "utilization": {"interval": "2s", "window": "6s"}},
     });
-    submit(&mut client, SpecFile { text: spec.to_string().into(), folder: "/".into() }).await?;
+    let file = SpecFile { text: spec.to_string().into(), folder: "/".into(), name: "demo".into() };
+    submit(&mut client, file).await?;
     let (start, tally) = (Instant::now(), Arc::new(Tally::default()));
     tokio::select! {
         never = wave::send(gateway, &config.token, start, tally.clone()) => never,

@@ -33,10 +33,10 @@ pub struct Flags {
 
 #[derive(Args)]
 pub struct HostFlags {
-    /// CPUs to offer [default: all under `berth dev`, and otherwise all but one]
+    /// CPUs to offer. A simulated host offers at least its real machine's [default: all under `berth dev`, and otherwise all but one]
     #[arg(long, value_name = "N")]
     pub cpus: Option<Cpu>,
-    /// Memory to offer, like 64Gi [default: all]
+    /// Memory to offer, like 64Gi. A simulated host offers at least its real machine's [default: all]
     #[arg(long, value_name = "SIZE")]
     pub memory: Option<Memory>,
     /// The TCP ports that supervisors may listen on.

@@ -124,8 +124,9 @@ impl Hosts {
                 listen: Some(Ipv4Addr::LOCALHOST.into()),
                 advertise: None,
                 ports: flags.port_range.clone(),
-                cpu: flags.cpus.or(cpu),
-                memory: flags.memory.or(memory),
+                // A simulated host stands for a real machine, so the flags can only enlarge it.
+                cpu: flags.cpus.max(cpu),
+                memory: flags.memory.max(memory),
                 system_cpu: Cpu(0),
                 gpu_rules: flags.gpus.rules_for(&gpus),
                 gpus,

@@ -1,9 +1,14 @@
 //! The JSON bodies of the native API. An unknown reading is `null`.
 
+mod machines;
+mod projects;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::machines::{MachineGpus, MachineSize, MachineTypeStatus};
+pub use self::projects::{AccessStatus, LoginKind, ProjectRequest, ProjectStatus};
 use crate::access::{MemberRole, Role};
 use crate::hardware::{DeviceId, GpuType, MigProfile};
 use crate::ids::{Name, ReplicaId};

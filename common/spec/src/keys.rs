@@ -38,7 +38,7 @@ const SUPPORTED: &[(&str, &[&str])] = &[
     ("probes.start", PROBE),
     ("probes.ready", PROBE),
     ("probes.live", PROBE),
-    ("resources", &["cpu", "memory", "sharedMemory", "gpu"]),
+    ("resources", &["machineType", "cpu", "memory", "sharedMemory", "gpu"]),
     ("resources.gpu", &["type", "count", "mig", "share"]),
     (
         "scaling",
@@ -89,6 +89,8 @@ const BORROWED: &[(&[&str], &str)] = &[
         &["nvidia.com/gpu", "gpus", "acceleratorcount", "acceleratortype"],
         "write resources: {gpu: {type: l4, count: 1}}",
     ),
+    (&["machinespec", "instancetype", "machine"], "write resources: {machineType: g2-standard-8}"),
+    (&["gpupartitionsize"], "write resources: {gpu: {mig: 1g.10gb}}"),
     (&["environment"], "did you mean env?"),
     (&["cmd", "entrypoint"], "did you mean command?"),
     (

@@ -23,6 +23,7 @@ mod traffic;
 mod trial;
 mod victim;
 
+pub use crate::fit::could_supply;
 pub use back_off::{recent_setbacks, retry_at};
 pub use host_loss::{LossWatch, is_braked};
 pub use memory::unremembered;

@@ -22,7 +22,13 @@ pub fn check_offered(view: View, key: &Key, spec: &Spec) -> Result<(), String> {
     let has = || summary(view.state);
     match (&request.kind, &request.amount) {
         (Some(kind), _) if cards.is_empty() => {
-            Err(format!("resources.gpu.type: no host has {kind}; the fleet has {}", has()))
+            let has = has();
+            Err(match &spec.template.resources.machine_type {
+                Some(name) => format!(
+                    "resources.machineType: no host has the {kind} GPUs of {name}; the fleet has {has}"
+                ),
+                None => format!("resources.gpu.type: no host has {kind}; the fleet has {has}"),
+            })
         }
         (kind, GpuAmount::Mig(profile)) => {
             let prospects = by_type(cards).into_values().map(|alike| prospect(&alike, profile));

@@ -20,7 +20,8 @@ impl<'a> View<'a> {
             past: &deployment.past,
             template: version.template,
             has_gpu: self.state.template(version.template).resources.gpu.is_some(),
-            cpu: first_replica.map(|replica| replica.booking.cpu),
+            cpu: first_replica
+                .map(|it| self.state.template(it.template).resources.cpu_asked(&it.booking)),
             limit: self.state.concurrency_limit(deployment, version.template),
             deploy_timeout: version.settings.deploy_timeout,
             is_deploying: matches!(deployment.phase, Phase::Deploying { .. }),

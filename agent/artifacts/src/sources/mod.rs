@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use berth_model::access::Secret;
 use berth_model::spec::{Artifact, Origin};
 use berth_web::PlainHttp;
 use bytes::Bytes;
@@ -26,7 +25,7 @@ use crate::failure::{Failure, Result};
 use crate::http::Http;
 use crate::listing::{Item, Listing};
 use crate::tuning::Tuning;
-use crate::{Rules, blocking};
+use crate::{Credentials, Rules, blocking};
 
 pub type Body = BoxStream<'static, Result<Bytes>>;
 
@@ -65,13 +64,16 @@ impl Sources {
         &self,
         origin: Origin<'_>,
         artifact: &Artifact,
-        credentials: Option<&Secret>,
+        credentials: Credentials<'_>,
     ) -> Result<Source> {
         let answered = Arc::<AtomicBool>::default();
         let http = async || self.http().await.map(|http| http.reporting_to(answered.clone()));
-        let secret = credentials.map(|secret| berth_web::secret_text(&secret.0));
-        let secret = secret.transpose().map_err(Failure::Fatal)?;
-        let access = Access::choose(artifact, secret, self.host_identity);
+        let secret = match credentials {
+            Credentials::Secret(it) => Some(berth_web::secret_text(&it.0).map_err(Failure::Fatal)?),
+            Credentials::None | Credentials::HostIdentity => None,
+        };
+        let as_host = self.host_identity || matches!(credentials, Credentials::HostIdentity);
+        let access = Access::choose(artifact, secret, as_host);
         let kind = match origin {
             Origin::File { path } => {
                 let (roots, answered) = (self.roots.clone(), answered.clone());

@@ -47,7 +47,8 @@ impl Folders {
     async fn listed(&self) -> (Source, Item) {
         let sources = Sources::new(self.rules("root"), self.path("cache"), quick()).unwrap();
         let artifact = self.address("root/m");
-        let source = sources.open(artifact.origin().unwrap(), &artifact, None).await.unwrap();
+        let source =
+            sources.open(artifact.origin().unwrap(), &artifact, None.into()).await.unwrap();
         let file = source.list().await.unwrap().files.remove(0);
         (source, file)
     }

@@ -53,7 +53,7 @@ impl Host {
     ) -> Result<Held, String> {
         let (project, secret) = (project.parse().unwrap(), secret.map(|text| Secret(text.into())));
         let fetched =
-            self.cache.fetch(&project, artifact, secret.as_ref(), watch::Sender::default());
+            self.cache.fetch(&project, artifact, secret.as_ref().into(), watch::Sender::default());
         fetched.await.map_err(|error| format!("{error:#}"))
     }
 

@@ -147,13 +147,14 @@ async fn progress_is_told_as_it_is_made() {
     let at =
         |pieces: usize| Progress { done: (pieces * PIECE) as u64, total: Some(3 * PIECE as u64) };
     tokio::select! {
-        held = host.cache.fetch(&project, &artifact, None, sender.clone()) => panic!("{held:?}"),
+        held = host.cache.fetch(&project, &artifact, None.into(), sender.clone()) => panic!("{held:?}"),
         _ = told.wait_for(|progress| *progress == at(1)) => {}
     }
     server.behave(|_| Reply::Normal);
     // An agent spawns its fetches.
     let cache = host.cache.clone();
-    let fetch = tokio::spawn(async move { cache.fetch(&project, &artifact, None, sender).await });
+    let fetch =
+        tokio::spawn(async move { cache.fetch(&project, &artifact, None.into(), sender).await });
     fetch.await.unwrap().unwrap();
     assert_eq!(*told.borrow(), at(3));
 }

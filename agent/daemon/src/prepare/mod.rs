@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use berth_artifacts::{Cache, Held, Progress, Rules};
+use berth_artifacts::{Cache, Credentials, Held, Progress, Rules};
 use berth_engine::{Bind, Engine, Login, Pulled, gpus};
 use berth_model::access::Secret;
 use berth_model::assignment::Assignment;
@@ -179,9 +179,11 @@ impl Preparer {
         assignment: &Assignment,
         progress: watch::Sender<Progress>,
     ) -> Result<Held> {
-        let credentials = credential(assignment, &artifact.credentials)?;
-        let fetched =
-            self.artifacts.fetch(&assignment.project, artifact, credentials, progress).await;
+        let login = match assignment.host_identity.contains(name) {
+            true => Credentials::HostIdentity,
+            false => credential(assignment, &artifact.credentials)?.into(),
+        };
+        let fetched = self.artifacts.fetch(&assignment.project, artifact, login, progress).await;
         fetched.with_context(|| format!("artifact {name}"))
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use berth_artifacts::Held;
 use berth_model::assignment::ScalingAids;
 use berth_model::report::{Condition, Failure};
+use berth_model::units::Cpu;
 use berth_supervisor::log::Log;
 use berth_supervisor::protocol::{FromAgent, Launch, Order, Status, Steering, Trust};
 use berth_wire::codec;
@@ -21,6 +22,7 @@ pub struct Controls {
     pub order: watch::Sender<Option<Order>>,
     pub steering: watch::Sender<Steering>,
     pub restart: watch::Sender<String>,
+    pub cpu_asked: Cpu,
 }
 
 pub struct Link {

@@ -18,6 +18,7 @@ use berth_model::hardware::{Booking, DeviceId};
 use berth_model::ids::ReplicaId;
 use berth_model::report::{Condition, Failure, Life, Startup};
 use berth_model::spec::{Download, Template};
+use berth_model::units::Cpu;
 use berth_supervisor::cgroup::{self, Cgroup};
 
 use berth_supervisor::protocol::{FromAgent, HostSetup, Launch, Order, Status, Steering, Trust};
@@ -130,6 +131,11 @@ impl Runtime {
         self.preparer.engine()
     }
 
+    /// A machine type's CPUs can be a little more than is booked.
+    pub fn cpu_asked(&self, replica: &ReplicaId) -> Option<Cpu> {
+        self.controls.get(replica).map(|controls| controls.cpu_asked)
+    }
+
     pub fn downloads(&self) -> BTreeSet<Download> {
         self.preparer.downloads()
     }
@@ -239,7 +245,9 @@ impl Runtime {
         let (order, orders) = watch::channel(None);
         let (steer, steering) = watch::channel(launch.steering.clone());
         let (restart, restarts) = watch::channel(String::new());
-        self.controls.insert(launch.replica.clone(), Controls { order, steering: steer, restart });
+        let cpu_asked = launch.template.resources.cpu_asked(&launch.booking);
+        let controls = Controls { order, steering: steer, restart, cpu_asked };
+        self.controls.insert(launch.replica.clone(), controls);
         Link {
             dir: dir_of(&self.data_dir, &launch.replica),
             launch,

@@ -47,10 +47,13 @@ const fn card(
     CardType { nvml_name, total, reserved, host_share, build, layouts, sizes, sm_counts }
 }
 
-// Estimates: the memory of the T4 and L4; the reservations of the A30, the 80 GB A100 and the RTX
-// PRO; and the memory and SMs of the B200's three largest partitions.
+// Estimates: the memory of the four Teslas and the L4; the reservations of the A30, the 80 GB A100
+// and the RTX PRO; and the memory and SMs of the B200's three largest partitions.
 #[rustfmt::skip]
-static CARDS: [CardType; 10] = [
+static CARDS: [CardType; 13] = [
+    card("Tesla P4",              (7680, 80),    (8, 30),   OLD_PCIE, NO_MIG),
+    card("Tesla P100-PCIE-16GB",  (16384, 112),  (8, 30),   OLD_PCIE, NO_MIG),
+    card("Tesla V100-SXM2-16GB",  (16384, 240),  (8, 30),   OLD_SXM,  NO_MIG),
     card("Tesla T4",              (15360, 448),  (8, 30),   OLD_PCIE, NO_MIG),
     card("NVIDIA L4",             (23034, 448),  (12, 48),  OLD_PCIE, NO_MIG),
     card("NVIDIA A30",            (24576, 448),  (12, 64),  OLD_PCIE, (&GRID_OF_4, &[(6, 5952), (12, 11968), (24, 24064)], &[14, 14, 28, 28, 56])),

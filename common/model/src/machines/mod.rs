@@ -149,6 +149,13 @@ impl MachineTypes {
     }
 }
 
+/// The built-in types, and these.
+impl FromIterator<MachineType> for MachineTypes {
+    fn from_iter<T: IntoIterator<Item = MachineType>>(added: T) -> Self {
+        Self { added: added.into_iter().map(|it| (it.name.clone(), it)).collect(), automatic: None }
+    }
+}
+
 /// `1, 2 or 4`.
 fn either(items: &[impl fmt::Display]) -> String {
     match &items.iter().map(ToString::to_string).collect::<Vec<_>>()[..] {

@@ -70,34 +70,40 @@ impl ProjectSettings {
         })
     }
 
-    pub(crate) fn change(&mut self, change: ProjectChange) -> Result<(), Rejection> {
-        let was_there = match change.clone() {
-            ProjectChange::Registry(host, None) => self.registries.remove(&host).is_some(),
-            ProjectChange::Bucket(prefix, None) => self.buckets.remove(&prefix).is_some(),
-            ProjectChange::StorageRoot(root, false) => self.storage_roots.remove(&root),
-            ProjectChange::Monitoring(None) => self.monitoring.take().is_some(),
-            other => return self.set(other),
-        };
-        // A misspelt removal would leave in force what was meant to go.
-        was_there.then_some(()).ok_or_else(|| Rejection::Missing(Kind::Setting, change.subject()))
-    }
-
-    fn set(&mut self, change: ProjectChange) -> Result<(), Rejection> {
-        match change {
-            ProjectChange::Registry(host, it) => self.registries.extend(Some(host).zip(it)),
-            ProjectChange::Bucket(prefix, it) => self.buckets.extend(Some(prefix).zip(it)),
-            ProjectChange::StorageRoot(root, _) => drop(self.storage_roots.insert(root)),
-            ProjectChange::Monitoring(monitoring) => self.monitoring = monitoring,
-            ProjectChange::SharedEndpoints(shared) => self.shared_endpoints = shared,
+    pub(crate) fn changed(&self, change: &ProjectChange) -> Result<Self, Rejection> {
+        let mut next = self.clone();
+        match change.clone() {
+            ProjectChange::Registry(host, Some(it)) => drop(next.registries.insert(host, it)),
+            ProjectChange::Registry(host, None) => drop(next.registries.remove(&host)),
+            ProjectChange::Bucket(prefix, Some(it)) => drop(next.buckets.insert(prefix, it)),
+            ProjectChange::Bucket(prefix, None) => drop(next.buckets.remove(&prefix)),
+            ProjectChange::StorageRoot(root, true) => drop(next.storage_roots.insert(root)),
+            ProjectChange::StorageRoot(root, false) => drop(next.storage_roots.remove(&root)),
+            ProjectChange::Monitoring(monitoring) => next.monitoring = monitoring,
+            ProjectChange::SharedEndpoints(shared) => next.shared_endpoints = shared,
         }
-        match self.registries.len() + self.buckets.len() + self.storage_roots.len() {
-            ..=MAX_SETTINGS_PER_PROJECT => Ok(()),
+        // A misspelt removal would leave in force what was meant to go.
+        if change.is_removal() && next == *self {
+            return Err(Rejection::Missing(Kind::Setting, change.subject()));
+        }
+        match next.registries.len() + next.buckets.len() + next.storage_roots.len() {
+            ..=MAX_SETTINGS_PER_PROJECT => Ok(next),
             _ => Err(Rejection::TooMany(Kind::Setting, MAX_SETTINGS_PER_PROJECT)),
         }
     }
 }
 
 impl ProjectChange {
+    pub fn is_removal(&self) -> bool {
+        matches!(
+            self,
+            Self::Registry(_, None)
+                | Self::Bucket(_, None)
+                | Self::Monitoring(None)
+                | Self::StorageRoot(_, false)
+        )
+    }
+
     /// Such as `registry ghcr.io`.
     pub fn subject(&self) -> String {
         match self {
@@ -105,7 +111,8 @@ impl ProjectChange {
             Self::Bucket(prefix, _) => format!("bucket {prefix}"),
             Self::Monitoring(_) => "monitoring".into(),
             Self::StorageRoot(root, _) => format!("root {root}"),
-            Self::SharedEndpoints(_) => "endpoints".into(),
+            Self::SharedEndpoints(true) => "endpoints shared".into(),
+            Self::SharedEndpoints(false) => "endpoints dedicated".into(),
         }
     }
 }

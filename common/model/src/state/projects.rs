@@ -20,8 +20,7 @@ impl State {
         change: ProjectChange,
         entry: &mut Applying,
     ) -> Result<(), Rejection> {
-        let mut settings = self.project(&name).clone();
-        settings.change(change.clone())?;
+        let settings = self.project(&name).changed(&change)?;
         match change {
             ProjectChange::Registry(..) | ProjectChange::Bucket(..) => {
                 let users: Vec<_> = self.deployments_in(&name).map(|it| it.0.clone()).collect();

@@ -4,22 +4,26 @@ mod artifacts;
 mod container;
 mod metrics;
 mod probes;
+mod resources;
 mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SPECS_PER_FILE;
-use berth_model::spec::{
-    GpuAmount, GpuRequest, Model, Resources, Settings, Spec, Template, Violation,
-};
+use berth_model::machines::MachineTypes;
+use berth_model::spec::{Model, Settings, Spec, Template, Violation};
 
 use crate::problems::{Problem, Problems, key_excerpt};
 use crate::tree::{Entry, Node, Value};
 use crate::{keys, values};
 
 /// Fails with the problem that stops reading. Others are added to `problems`.
-pub fn specs(documents: &[Node], problems: &mut Problems) -> Result<Vec<Spec>, Problem> {
+pub fn specs(
+    documents: &[Node],
+    machine_types: &MachineTypes,
+    problems: &mut Problems,
+) -> Result<Vec<Spec>, Problem> {
     let is_written = |node: &&Node| !matches!(node.value, Value::Blank) && !node.is_null();
     let roots: Vec<_> = documents.iter().filter(is_written).flat_map(Node::one_or_many).collect();
     if roots.is_empty() {
@@ -34,7 +38,7 @@ pub fn specs(documents: &[Node], problems: &mut Problems) -> Result<Vec<Spec>, P
     }
     let mut names = BTreeMap::new();
     let read = |root| {
-        Reader { root, prefix: String::new(), problems, unreadable: BTreeSet::new() }
+        Reader { root, prefix: String::new(), machine_types, problems, unreadable: BTreeSet::new() }
             .spec(&mut names)
     };
     Ok(roots.into_iter().filter_map(read).collect())
@@ -45,6 +49,7 @@ struct Reader<'a, 'p> {
     root: &'a Node,
     /// The path to `root` and a dot, while an item of a list or a mapping is read.
     prefix: String,
+    machine_types: &'a MachineTypes,
     problems: &'p mut Problems,
     /// Paths where a default stands in for a value that could not be read.
     unreadable: BTreeSet<String>,
@@ -96,13 +101,7 @@ impl<'a> Reader<'a, '_> {
                 probes: self.probes(),
                 folder: None,
             },
-            resources: Resources {
-                machine_type: None,
-                cpu: self.value("resources.cpu", values::parsed),
-                memory: self.value("resources.memory", values::parsed),
-                shared_memory: self.value("resources.sharedMemory", values::parsed),
-                gpu: self.gpu(),
-            },
+            resources: self.resources(),
             concurrency_limit: self.value("concurrencyLimit", values::count),
         }
     }
@@ -132,33 +131,6 @@ impl<'a> Reader<'a, '_> {
     /// Leaves a variable's name out of the message: after a stray comma, it is part of a value.
     fn word(&mut self, path: &str, line: usize, node: &Node) -> Option<String> {
         values::word(node).map_err(|message| self.refuse_at(line, path, message)).ok()
-    }
-
-    fn gpu(&mut self) -> Option<GpuRequest> {
-        const GPU: &str = "resources.gpu";
-        const COUNT: &str = "resources.gpu.count";
-        const SHARE: &str = "resources.gpu.share";
-        let node = self.find(GPU)?;
-        self.check_keys(GPU, node);
-        let count = match node.value {
-            Value::Map(_) => self.value(COUNT, values::count),
-            _ => self.value(GPU, values::gpu_count),
-        };
-        let count = count.unwrap_or(1);
-        let mig = self.value("resources.gpu.mig", values::parsed);
-        let share = self.value(SHARE, values::share);
-        if mig.is_some() && share.is_some() {
-            self.refuse(SHARE, "a MIG partition cannot be shared: remove share, or remove mig");
-        } else if mig.is_some() && count != 1 {
-            self.refuse(COUNT, "a replica takes one MIG partition: remove count, or remove mig");
-        } else if share.is_some() && count != 1 {
-            self.refuse(COUNT, "a share is of one GPU: remove count, or remove share");
-        }
-        let part = mig.map(GpuAmount::Mig).or(share.map(GpuAmount::Share));
-        Some(GpuRequest {
-            kind: self.value("resources.gpu.type", values::parsed),
-            amount: part.unwrap_or(GpuAmount::Whole(count)),
-        })
     }
 
     fn settings(&mut self) -> Settings {

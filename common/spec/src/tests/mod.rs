@@ -1,3 +1,4 @@
+mod machines;
 mod metrics;
 mod properties;
 mod reading;

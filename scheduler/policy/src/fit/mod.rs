@@ -1,5 +1,6 @@
 //! What a replica would book on one host, or why it cannot go there. Hosts are compared elsewhere.
 
+mod machine;
 mod misfit;
 mod share;
 mod slice;
@@ -12,6 +13,7 @@ use berth_model::hardware::{Booking, Claim, DeviceId, Gpu, Inventory, Link, Part
 use berth_model::spec::{GpuAmount, GpuRequest, Resources, Template};
 use berth_model::units::{Cpu, Memory};
 
+pub use self::machine::could_supply;
 pub use self::misfit::{Misfit, Refusal};
 pub use self::share::memory_in_demand;
 
@@ -46,6 +48,7 @@ pub struct Quality {
     pub left_on_card: u32,
 }
 
+#[derive(Default)]
 struct Choice {
     claims: Vec<Claim>,
     quality: Quality,
@@ -91,16 +94,19 @@ impl<'a> Site<'a> {
         if let (Some(_), Err(why)) = (&template.model.container, &host.engine) {
             return Err(Refusal::quoting(Misfit::NoEngine, why));
         }
-        let (claims, quality, cpu, memory) = match &wanted.gpu {
-            None => (Vec::new(), Quality::default(), DEFAULT_CPU, DEFAULT_MEMORY),
-            Some(request) => {
-                let Choice { claims, quality } = self.choose_devices(request)?;
-                let (part, whole) = fraction_of_host(&request.amount, &claims[0].gpu, host);
-                let of = |total| (u128::from(total) * u128::from(part) / u128::from(whole)) as u64;
-                (claims, quality, Cpu(of(host.cpu.0).max(1)), Memory(of(host.memory.0)))
-            }
+        let choice = wanted.gpu.as_ref().map(|request| self.choose_devices(request)).transpose()?;
+        let Choice { claims, quality } = choice.unwrap_or_default();
+        let of_gpus =
+            wanted.gpu.as_ref().map(|it| fraction_of_host(&it.amount, &claims[0].gpu, host));
+        let (cpu, memory) = of_gpus.map_or((DEFAULT_CPU, DEFAULT_MEMORY), |(part, whole)| {
+            let of = |total| (u128::from(total) * u128::from(part) / u128::from(whole)) as u64;
+            (Cpu(of(host.cpu.0).max(1)), Memory(of(host.memory.0)))
+        });
+        let size = (wanted.cpu.unwrap_or(cpu), wanted.memory.unwrap_or(memory));
+        let (cpu, memory) = match wanted.machine_type {
+            Some(_) => machine::to_book(size, of_gpus, host),
+            None => size,
         };
-        let (cpu, memory) = (wanted.cpu.unwrap_or(cpu), wanted.memory.unwrap_or(memory));
         let booking = Booking { cpu, memory, claims };
         booking.check_fit(host, self.taken)?;
         Ok(Fit { booking, quality })
@@ -142,5 +148,6 @@ pub fn describe(wanted: &Resources) -> String {
         wanted.cpu.or(without_gpu.then_some(DEFAULT_CPU)).map(|cpu| format!("{cpu} CPU")),
         wanted.memory.or(without_gpu.then_some(DEFAULT_MEMORY)).map(|memory| memory.to_string()),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let size = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    wanted.machine_type.iter().fold(size, |size, name| format!("{size} (from {name})"))
 }

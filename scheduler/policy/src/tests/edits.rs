@@ -28,7 +28,7 @@ fn create_endpoint(endpoint: &str) -> Edit {
     Edit::CreateEndpoint { endpoint: name(endpoint), location: name("l"), about, serving, annex }
 }
 
-fn deploy(deployment: &str, rest: &str, traffic: Option<TrafficSplit>) -> Edit {
+pub fn deploy(deployment: &str, rest: &str, traffic: Option<TrafficSplit>) -> Edit {
     Edit::Deploy(Box::new(Deploy {
         spec: spec(deployment, rest),
         endpoint: name("e"),
@@ -47,7 +47,7 @@ fn undeploy(deployment: &str, traffic: Option<TrafficSplit>) -> Edit {
 
 impl Fleet {
     /// With the model `m` and the endpoint `e`, on one host with two GPUs.
-    fn with_endpoint() -> Self {
+    pub fn with_endpoint() -> Self {
         let mut fleet = Self::of(&[("a", 2)]);
         let version = version(&[]);
         fleet
@@ -63,19 +63,19 @@ impl Fleet {
     }
 
     /// Gives the operation's number.
-    fn edit(&mut self, edit: Edit) -> Result<u64, Rejection> {
+    pub fn edit(&mut self, edit: Edit) -> Result<u64, Rejection> {
         let (project, receipt) = (Name::default_project(), Some("receipt".into()));
         self.try_commit(Command::Edit { project, edit: edit.into(), receipt })?;
         Ok(self.state.stamp.revision)
     }
 
-    fn edit_and_settle(&mut self, edit: Edit) -> Option<Ending> {
+    pub fn edit_and_settle(&mut self, edit: Edit) -> Option<Ending> {
         let operation = self.edit(edit).unwrap();
         self.settle();
         self.ending(operation)
     }
 
-    fn mutation(&self, deployment: &str, rest: &str) -> Edit {
+    pub fn mutation(&self, deployment: &str, rest: &str) -> Edit {
         let generation = self.state.deployments.get(&key(deployment)).map_or(0, |it| it.generation);
         let settings = spec(deployment, rest).settings.into();
         Edit::Mutate { deployment: name(deployment), generation, settings }

@@ -6,7 +6,7 @@ use berth_model::units::{Amount, Cpu};
 use super::fleet::{Fleet, key, usage, wanting};
 
 impl Fleet {
-    fn limit(&mut self, cpus: Option<u64>, gpus: Option<u64>) {
+    pub fn limit(&mut self, cpus: Option<u64>, gpus: Option<u64>) {
         let gpus = gpus.map(|count| ("h100-80gb".parse().unwrap(), Amount::whole(count)));
         let quota = Quota { cpu: cpus.map(Cpu::cores), gpus: gpus.into_iter().collect() };
         self.commit(Command::SetQuota(Name::default_project(), quota));

@@ -15,7 +15,7 @@ use berth_model::spec::Spec;
 use berth_policy::View;
 use berth_wire::clock::steady_now;
 
-use super::{Api, ApiError, ApiResult, Caller, Shared};
+use super::{Api, ApiError, ApiResult, Caller, Shared, refuse_unless};
 use crate::consensus::WriteError;
 use crate::status;
 
@@ -31,11 +31,24 @@ pub fn missing(key: Key) -> ApiError {
 /// The body is a spec file.
 pub async fn apply(State(api): Shared, caller: Caller, file: Bytes) -> ApiResult<Vec<Applied>> {
     caller.require(Role::Deploy)?;
-    let parsed = tokio::task::spawn_blocking(move || berth_spec::parse(&file)).await;
+    let types = api.node.state().machine_types;
+    let parsed = tokio::task::spawn_blocking(move || berth_spec::parse_with(&file, &types)).await;
     let mut specs = (parsed.expect("parsing does not panic"))
         .map_err(|problems| ApiError(StatusCode::BAD_REQUEST, problems.to_string()))?;
     api.check_specs(&caller.project, &specs)?;
+    let is_monitored = api.node.state().project(&caller.project).monitoring.is_some();
     for spec in &mut specs {
+        for (name, metric) in &spec.settings.scaling.utilization.metrics {
+            refuse_unless(
+                is_monitored || !metric.is_left_to_project(),
+                format!(
+                    "{}: scaling.utilization.metrics.{name}.pubsub.credentials: put a service \
+                     account's JSON key in a secret and write {{secret: NAME}}, or have an admin \
+                     run `berth project monitoring`",
+                    spec.name
+                ),
+            )?;
+        }
         spec.template.model.folder = caller.options.folder.clone().filter(|_| api.dev);
     }
     let names: Vec<_> = specs

@@ -8,8 +8,10 @@ mod deployments;
 mod history;
 mod limits;
 mod logs;
+mod machines;
 mod metrics;
 mod overview;
+mod projects;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,6 +62,10 @@ pub fn router(api: Arc<Api>) -> Router {
         .route("/secrets", get(access::list_secrets))
         .route("/secrets/{name}", put(access::set_secret).delete(access::delete_secret))
         .route("/trusted-projects/{name}", put(access::trust_project).delete(access::trust_project))
+        .route("/projects/{name}", get(projects::show).post(projects::change))
+        .route("/machine-types", get(machines::list))
+        .route("/machine-types/{name}", put(machines::add).delete(machines::remove))
+        .route("/default-machine-type", put(machines::set_default))
         .route("/hosts/{name}/mode", put(cluster::set_host_mode))
         .route("/gpus/{uuid}/quarantine", delete(cluster::clear_quarantine))
         .route("/members/{role}/{name}", delete(cluster::remove_member))
@@ -163,7 +169,13 @@ pub struct ApiError(StatusCode, String);
 type ApiResult<T> = Result<Json<T>, ApiError>;
 
 fn refuse_unless(holds: bool, message: impl Into<String>) -> Result<(), ApiError> {
-    if holds { Ok(()) } else { Err(ApiError(StatusCode::BAD_REQUEST, message.into())) }
+    if holds { Ok(()) } else { Err(ApiError::bad_request(message.into())) }
+}
+
+impl ApiError {
+    fn bad_request(message: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, message)
+    }
 }
 
 impl IntoResponse for ApiError {

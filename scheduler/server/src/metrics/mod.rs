@@ -13,9 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::ids::{Key, Name};
-use berth_model::spec::{CustomMetric, Settings};
+use berth_model::spec::{CustomMetric, Settings, check_endpoint};
 use berth_model::state::State;
 use berth_web::PlainHttp;
+use berth_wire::clock::wall_now;
 use berth_wire::quic::Dialer;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -49,6 +50,15 @@ impl Metrics {
                 .map_or(Ok(()), |server| self.fetcher.url(server, &[]).map(drop))
                 .map_err(|why| format!("scaling.utilization.metrics.{name}: {why}"))
         })
+    }
+
+    /// Whether backlogs could be read with what an admin gives for a project.
+    pub fn check_monitoring(&self, key: Option<&str>, server: Option<&str>) -> Result<(), String> {
+        if let Some(server) = server {
+            check_endpoint(server).and_then(|()| self.fetcher.url(server, &[]))?;
+        }
+        let is_sound = key.map_or(server.is_some(), |key| pubsub::login(key, wall_now()).is_ok());
+        is_sound.then_some(()).ok_or("the key must be a service account's JSON key".into())
     }
 
     /// Keeps one task for each polled metric, and one for each other scheduler.

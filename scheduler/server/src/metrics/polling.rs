@@ -24,16 +24,30 @@ const MAX_CAUSE_CHARS: usize = 300;
 pub struct Poll {
     source: MetricSource,
     stale_after: Duration,
+    /// Or why there is none to call.
+    server: Result<String, String>,
     sealed: Option<Secret>,
 }
 
 impl Poll {
     /// `None` for a metric that is not polled.
     pub fn of(state: &State, key: &Key, metric: &CustomMetric) -> Option<Self> {
-        server(&metric.source)?;
+        let mut server = Ok(server(&metric.source)?.to_owned());
         let secret = metric.credentials().and_then(|name| state.secrets.get(&key.sibling(name)));
-        let sealed = secret.map(|it| it.sealed.clone());
-        Some(Self { source: metric.source.clone(), stale_after: metric.stale_after, sealed })
+        let mut sealed = secret.map(|it| it.sealed.clone());
+        if metric.is_left_to_project() {
+            let project = &key.project;
+            (server, sealed) = match state.project(project).monitoring.clone() {
+                Some(it) => (it.endpoint.map_or(server, Ok), it.key),
+                None => {
+                    let fix =
+                        format!("an admin sets one with `berth project monitoring {project}`");
+                    (Err(format!("the project has no key for Cloud Monitoring; {fix}")), None)
+                }
+            };
+        }
+        let (source, stale_after) = (metric.source.clone(), metric.stale_after);
+        Some(Self { source, stale_after, server, sealed })
     }
 }
 
@@ -60,12 +74,13 @@ impl Metrics {
         }
     }
 
-    async fn read(&self, Poll { source, stale_after, sealed }: &Poll) -> Result<Measured, String> {
+    async fn read(&self, poll: &Poll) -> Result<Measured, String> {
+        let Poll { source, stale_after, server, sealed } = poll;
         let secret = sealed.as_ref().map(|sealed| {
             self.node.cluster_key.open(&sealed.0).expect("every scheduler has the one cluster key")
         });
         let secret = secret.as_deref().map(berth_web::secret_text).transpose()?;
-        let (server, now, wall) = (server(source).expect("it is polled"), steady_now(), wall_now());
+        let (server, now, wall) = (server.as_deref()?, steady_now(), wall_now());
         match source {
             MetricSource::Prometheus { query, .. } => {
                 let mut url = self.fetcher.url(server, &["api", "v1", "query"])?;
