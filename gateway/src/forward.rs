@@ -3,12 +3,12 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use berth_model::ids::Key;
+use berth_model::ids::{Key, Name};
 use berth_proxy::body::{self, Body};
 use berth_proxy::hop;
+use berth_proxy::inference::Refusal;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 
 use crate::pool::{Lease, Pool};
 use crate::refusal::{self, Reason};
@@ -17,25 +17,27 @@ use crate::traffic::Visit;
 
 pub async fn forward(
     endpoint: &Key,
+    deployment: &Name,
     pool: &Arc<Pool>,
-    request: Request<Incoming>,
-) -> Response<Body> {
-    let (head, body) = request.into_parts();
-    let (body, mut visit) = (Replay::new(body), pool.arrive());
+    head: Parts,
+    body: Replay,
+) -> Result<Response<Body>, Refusal> {
+    let mut visit = pool.arrive();
     loop {
         let mut lease = match lease(pool, &visit, &head, &body).await {
             Ok(Some(lease)) => lease,
-            Ok(None) => return cut_off(),
+            Ok(None) => return Err(cut_off()),
             Err(reason) => {
-                let answer = refusal::answer(endpoint, reason, pool.retry_after(&visit));
+                let refusal =
+                    refusal::explain(endpoint, deployment, reason, pool.retry_after(&visit));
                 visit.turn_away();
                 body.discard();
-                return answer;
+                return Err(refusal);
             }
         };
         let Some(attempt) = body.attempt() else {
             visit.turn_away();
-            return failed(&body, "a replica refused the request after reading part of it");
+            return Err(failed(&body, "a replica refused the request after reading part of it"));
         };
         visit.dispatch();
         let mut request = Request::from_parts(head.clone(), attempt);
@@ -43,11 +45,11 @@ pub async fn forward(
         match lease.link.sender.try_send_request(request).await {
             Ok(response) if !response.headers().contains_key(hop::REFUSED) => {
                 body.admitted();
-                return response.map(|answer| body::holding(answer, (visit, lease), drop));
+                return Ok(response.map(|answer| body::holding(answer, (visit, lease), drop)));
             }
             Err(error) if error.message().is_none() && !was_never_taken(error.error()) => {
                 let (replica, cause) = (&lease.link.replica, body::causes(error.error()));
-                return failed(&body, &format!("replica {replica:?} gave no answer: {cause}"));
+                return Err(failed(&body, &format!("replica {replica:?} gave no answer: {cause}")));
             }
             Ok(_) | Err(_) => lease.refused(),
         }
@@ -94,10 +96,10 @@ fn was_never_taken(error: &hyper::Error) -> bool {
         }
 }
 
-fn failed(body: &Replay, message: &str) -> Response<Body> {
-    if body.client_failed() { cut_off() } else { body::error(StatusCode::BAD_GATEWAY, message) }
+fn failed(body: &Replay, message: &str) -> Refusal {
+    if body.client_failed() { cut_off() } else { Refusal::new(StatusCode::BAD_GATEWAY, message) }
 }
 
-fn cut_off() -> Response<Body> {
-    body::error(StatusCode::BAD_REQUEST, "the request's body was cut off or malformed")
+fn cut_off() -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, "the request's body was cut off or malformed")
 }

@@ -2,6 +2,7 @@
 //! streams requests and answers through.
 
 mod balancer;
+mod endpoint;
 mod forward;
 mod link;
 mod path;

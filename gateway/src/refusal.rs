@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use berth_model::ids::Key;
+use berth_model::ids::{Key, Name};
 use berth_model::units::show_duration;
-use berth_proxy::body::{self, Body};
-use http::header::RETRY_AFTER;
-use http::{Response, StatusCode};
+use berth_proxy::inference::Refusal;
+use http::StatusCode;
 
 use crate::room::{BYTES_PER_DEPLOYMENT, BYTES_PER_GATEWAY, REQUESTS_PER_DEPLOYMENT};
 
@@ -27,8 +26,13 @@ pub enum Reason {
     Gone,
 }
 
-pub fn answer(endpoint: &Key, reason: Reason, retry_after: Option<Duration>) -> Response<Body> {
-    let about = |trouble: &str| format!("{endpoint}: {trouble}; see `berth why {}`", endpoint.name);
+pub fn explain(
+    endpoint: &Key,
+    deployment: &Name,
+    reason: Reason,
+    retry_after: Option<Duration>,
+) -> Refusal {
+    let about = |trouble: &str| format!("{endpoint}: {trouble}; see `berth why {deployment}`");
     let full = |trouble: String| (StatusCode::TOO_MANY_REQUESTS, about(&trouble));
     let timed_out = |trouble: &str, waited| {
         let limit = show_duration(waited);
@@ -57,10 +61,5 @@ pub fn answer(endpoint: &Key, reason: Reason, retry_after: Option<Duration>) -> 
             about("it was undeployed or deleted, or its deploy failed"),
         ),
     };
-    let mut response = body::error(status, &message);
-    if let Some(pause) = retry_after {
-        let seconds = (pause.as_secs_f64().ceil() as u64).max(1);
-        response.headers_mut().insert(RETRY_AFTER, seconds.into());
-    }
-    response
+    Refusal { status, message, retry_after }
 }

@@ -19,7 +19,11 @@ const READ_AHEAD: usize = 256 << 10;
 const MOST_UNREAD: usize = STREAM_WINDOW as usize;
 const DISCARD_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Replay(Option<Arc<Mutex<Recording>>>);
+pub struct Replay {
+    /// `None` if all of it is at hand.
+    recording: Option<Arc<Mutex<Recording>>>,
+    whole: Bytes,
+}
 
 struct Recording {
     source: Incoming,
@@ -39,7 +43,7 @@ struct Kept {
 
 impl Replay {
     pub fn new(source: Incoming) -> Self {
-        Self((!source.is_end_stream()).then(|| {
+        let recording = (!source.is_end_stream()).then(|| {
             let kept = Some(Kept::default());
             Arc::new(Mutex::new(Recording {
                 source,
@@ -48,12 +52,19 @@ impl Replay {
                 attempt: 0,
                 client_failed: false,
             }))
-        }))
+        });
+        Self { recording, whole: Bytes::new() }
+    }
+
+    pub fn whole(whole: Bytes) -> Self {
+        Self { recording: None, whole }
     }
 
     /// The body from its start, if that is still possible. Earlier attempts fail from now on.
     pub fn attempt(&self) -> Option<Attempt> {
-        let Some(shared) = &self.0 else { return Some(Attempt::empty()) };
+        let Some(shared) = &self.recording else {
+            return Some(Attempt { data: self.whole.clone(), ..Attempt::empty() });
+        };
         let mut recording = shared.lock();
         recording.attempt += 1;
         let Kept { data, trailers } = recording.kept.as_ref()?;
@@ -66,7 +77,7 @@ impl Replay {
 
     /// For a request that waits. Reads to the end of the body, or to [`READ_AHEAD`].
     pub async fn read_ahead(&self) {
-        let Some(shared) = &self.0 else { return };
+        let Some(shared) = &self.recording else { return };
         shared.lock().attempt += 1;
         poll_fn(|context| {
             let recording = &mut *shared.lock();
@@ -83,7 +94,7 @@ impl Replay {
 
     /// The memory that it can come to hold while it waits, however long it is.
     pub fn most_held(&self) -> usize {
-        let Some(shared) = &self.0 else { return 0 };
+        let Some(shared) = &self.recording else { return self.whole.len() };
         let Recording { source, ended, kept, .. } = &*shared.lock();
         let read = kept.as_ref().map_or(0, |kept| kept.data.len());
         let left = if *ended { Some(0) } else { source.size_hint().upper() };
@@ -95,7 +106,7 @@ impl Replay {
 
     /// A client that is still sending would otherwise get a reset in place of its answer.
     pub fn discard(self) {
-        let Some(shared) = self.0 else { return };
+        let Some(shared) = self.recording else { return };
         let mut recording = shared.lock();
         (recording.kept, recording.attempt) = (None, recording.attempt + 1);
         drop(recording);
@@ -110,13 +121,13 @@ impl Replay {
     }
 
     pub fn admitted(self) {
-        if let Some(shared) = self.0 {
+        if let Some(shared) = self.recording {
             shared.lock().kept = None;
         }
     }
 
     pub fn client_failed(&self) -> bool {
-        self.0.as_ref().is_some_and(|shared| shared.lock().client_failed)
+        self.recording.as_ref().is_some_and(|shared| shared.lock().client_failed)
     }
 }
 

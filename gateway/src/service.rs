@@ -1,32 +1,35 @@
 //! Keeps the routes current, and turns a request into an endpoint's pool.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use arc_swap::ArcSwap;
-use berth_model::access::{Grant, Role, TokenHash};
-use berth_model::ids::{Address, Key, Name, Stamp};
+use berth_model::access::{Grant, TokenHash};
+use berth_model::ids::{Address, Key, Stamp};
 use berth_model::limits::REPORT_INTERVAL;
 use berth_model::report::GatewayReport;
 use berth_model::routes::{RouteTable, RouteUpdate};
-use berth_proxy::body::{self, Body};
-use berth_proxy::{headers, hop};
+use berth_proxy::body::Body;
+use berth_proxy::hop;
+use berth_proxy::inference::{Endpoint, Inference, Path, Refusal};
 use berth_wire::credentials::Credentials;
 use berth_wire::disk::Record;
 use berth_wire::protocol::Purpose;
 use berth_wire::uplink::{Received, Uplink};
 use berth_wire::{tls, token};
-use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use imbl::OrdMap;
 use tokio::sync::{SetOnce, watch};
 
-use crate::forward::forward;
+use crate::endpoint::Routed;
 use crate::link::Connector;
 use crate::path::{self, Called};
 use crate::pool::Pool;
+use crate::replay::Replay;
 use crate::room::{GatewayBytes, Room};
 use crate::traffic::Counters;
 
@@ -42,13 +45,7 @@ pub struct Gateway {
 #[derive(Clone, Default)]
 struct Serving {
     tokens: OrdMap<TokenHash, Grant>,
-    endpoints: OrdMap<Key, Arc<[Share]>>,
-}
-
-struct Share {
-    deployment: Name,
-    percent: u32,
-    pool: Arc<Pool>,
+    endpoints: OrdMap<Key, Arc<Routed>>,
 }
 
 impl Gateway {
@@ -123,23 +120,20 @@ impl Gateway {
     fn serve<'a>(&self, table: &RouteTable, changed: impl IntoIterator<Item = &'a Key>) {
         let mut endpoints = self.serving.load().endpoints.clone();
         for key in changed {
-            let before = endpoints.remove(key).unwrap_or_default();
-            let splits = table.endpoints.get(key).map_or(&[][..], |route| &route.splits);
-            let shares = splits.iter().map(|split| {
-                let kept = before.iter().find(|share| share.deployment == split.deployment);
-                let new = || self.new_pool(key.sibling(&split.deployment));
-                let pool = kept.map_or_else(new, |share| share.pool.clone());
-                pool.retarget(Some(split), &self.connector);
-                Share { deployment: split.deployment.clone(), percent: split.percent, pool }
-            });
-            if !splits.is_empty() {
-                endpoints.insert(key.clone(), shares.collect());
+            let before = endpoints.remove(key);
+            let mut left: BTreeMap<_, _> = before.iter().flat_map(|it| it.deployments()).collect();
+            if let Some(route) = table.endpoints.get(key) {
+                let pools = route.splits.iter().map(|split| {
+                    let new = || self.new_pool(key.sibling(&split.deployment));
+                    let pool = left.remove(&split.deployment).map_or_else(new, Arc::clone);
+                    pool.retarget(Some(split), &self.connector);
+                    pool
+                });
+                let routed =
+                    Routed { key: key.clone(), route: route.clone(), pools: pools.collect() };
+                endpoints.insert(key.clone(), Arc::new(routed));
             }
-            for share in before.iter() {
-                if !splits.iter().any(|split| split.deployment == share.deployment) {
-                    share.pool.retarget(None, &self.connector);
-                }
-            }
+            left.values().for_each(|pool| pool.retarget(None, &self.connector));
         }
         self.serving.store(Arc::new(Serving { tokens: table.tokens.clone(), endpoints }));
     }
@@ -148,71 +142,55 @@ impl Gateway {
         path::parse(request.uri()).is_some()
     }
 
-    pub async fn handle(&self, mut request: Request<Incoming>) -> Response<Body> {
-        let uri = request.uri().clone();
-        let Some(called) = path::parse(&uri) else {
-            return body::error(StatusCode::NOT_FOUND, "models are served at /e/NAME/...");
-        };
-        match self.resolve(&called, request.headers().get(AUTHORIZATION)) {
-            Ok((endpoint, pool)) => match readdress(&mut request, &called) {
-                Ok(()) => forward(&endpoint, &pool, request).await,
-                Err(error) => body::error(StatusCode::BAD_REQUEST, &error.to_string()),
-            },
-            Err((status, message)) => body::error(status, &message),
-        }
+    pub async fn handle(&self, request: Request<Incoming>) -> Response<Body> {
+        self.forward(request).await.unwrap_or_else(Refusal::answer)
     }
 
-    fn resolve(
-        &self,
-        called: &Called,
-        authorization: Option<&HeaderValue>,
-    ) -> Result<(Key, Arc<Pool>), (StatusCode, String)> {
-        let serving = self.serving.load();
-        if serving.tokens.is_empty() {
-            let message = "this gateway has not heard from a scheduler yet";
-            return Err((StatusCode::SERVICE_UNAVAILABLE, message.into()));
-        }
-        let hash = authorization.and_then(|header| token::hash_of_bearer(header.as_bytes()));
-        let grant = hash.and_then(|hash| serving.tokens.get(&hash));
-        let grant = grant.ok_or_else(|| (StatusCode::UNAUTHORIZED, token::NEEDED.into()))?;
+    async fn forward(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        let (head, body) = request.into_parts();
+        let uri = head.uri.clone();
+        let called = path::parse(&uri).ok_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "models are served at /e/NAME/...")
+        })?;
+        let endpoint = self.resolve(&called, &head.headers)?;
+        let split = endpoint.draw().ok_or_else(|| {
+            let message = format!("{}: none of its deployments has traffic", endpoint.key);
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        })?;
+        let path = Path { prefix: Some(called.prefix), rest: called.rest };
+        endpoint.forward(split, path, head, Replay::new(body)).await
+    }
+
+    fn resolve(&self, called: &Called, headers: &HeaderMap) -> Result<Arc<Routed>, Refusal> {
+        let grant = self.grant(headers)?;
         let missing = || {
             let message =
                 format!("there is no endpoint at {}; `berth status` lists them", called.prefix);
-            (StatusCode::NOT_FOUND, message)
+            Refusal::new(StatusCode::NOT_FOUND, message)
         };
         let project = called.project.map_or(Ok(grant.home_project()), str::parse);
         let project = project.map_err(|_| missing())?;
-        if !grant.allows(Role::Infer, &project) {
-            let message = format!("this token may not call models in project {project}");
-            return Err((StatusCode::FORBIDDEN, message));
-        }
+        Refusal::unless_it_may_infer(&grant, &project)?;
         let key = Key { project, name: called.endpoint.parse().map_err(|_| missing())? };
-        let mut roll = fastrand::u32(..100);
-        let share = serving.endpoints.get(&key).and_then(|shares| {
-            shares
-                .iter()
-                .find(|share| roll.checked_sub(share.percent).map(|left| roll = left).is_none())
-        });
-        Ok((key, share.ok_or_else(missing)?.pool.clone()))
+        self.serving.load().endpoints.get(&key).cloned().ok_or_else(missing)
     }
 }
 
-/// Makes the client's request into the one for the supervisor.
-fn readdress(request: &mut Request<Incoming>, called: &Called) -> http::Result<()> {
-    let slash = if called.rest.starts_with('/') { "" } else { "/" };
-    let uri = format!("{}{slash}{}", hop::ORIGIN, called.rest).try_into()?;
-    let before = std::mem::replace(request.uri_mut(), uri);
-    *request.version_mut() = Version::HTTP_2;
-    request.extensions_mut().clear();
-    let headers = request.headers_mut();
-    headers::strip(headers);
-    headers.remove(AUTHORIZATION);
-    let authority = || before.authority().and_then(|authority| authority.as_str().parse().ok());
-    if let Some(host) = headers.remove(HOST).or_else(authority) {
-        headers.insert("x-forwarded-host", host);
+impl Inference for Gateway {
+    fn grant(&self, headers: &HeaderMap) -> Result<Grant, Refusal> {
+        let serving = self.serving.load();
+        if serving.tokens.is_empty() {
+            let message = "this gateway has not heard from a scheduler yet";
+            return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, message));
+        }
+        let hash = headers.get(AUTHORIZATION).and_then(|it| token::hash_of_bearer(it.as_bytes()));
+        let grant = hash.and_then(|hash| serving.tokens.get(&hash).cloned());
+        grant.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, token::NEEDED))
     }
-    headers.insert("x-forwarded-prefix", called.prefix.parse()?);
-    Ok(())
+
+    fn endpoint(&self, key: &Key) -> Option<Arc<dyn Endpoint>> {
+        Some(self.serving.load().endpoints.get(key)?.clone())
+    }
 }
 
 /// Writes the whole table, so it rests in proportion: a small one is saved almost at once, and a

@@ -7,11 +7,9 @@ use berth_model::control::{Control, Session};
 use berth_model::ids::Name;
 use berth_model::state::EndpointDetails;
 
+use crate::dedicated;
 use crate::error::{Code, Error, Result};
 use crate::schema::Version;
-
-/// The label with which an endpoint opts out of being reported as dedicated.
-pub const DEDICATED_LABEL: &str = "berth-dedicated";
 
 /// The token is known, and the request has no unknown or refused field. Its masks hold snake_case
 /// paths, and its names are as gRPC would send them.
@@ -39,15 +37,8 @@ impl Call {
     }
 
     /// An endpoint's `dedicatedEndpointDns`, or `None` if it is not to be reported as dedicated.
-    pub fn dedicated_dns(
-        &self,
-        _project: &Name,
-        details: Option<&EndpointDetails>,
-    ) -> Option<&str> {
-        let has_opted_out = details.is_some_and(|details| {
-            !details.serving.dedicated
-                && details.about.labels.get(DEDICATED_LABEL).is_some_and(|value| value == "false")
-        });
-        (!has_opted_out).then_some(&self.authority)
+    pub fn dedicated_dns(&self, project: &Name, details: Option<&EndpointDetails>) -> Option<&str> {
+        let is_project_shared = self.session.state.project(project).shared_endpoints;
+        dedicated::is_reported(details, is_project_shared).then_some(&self.authority)
     }
 }

@@ -1,13 +1,19 @@
 //! A refusal, in Google's terms.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use berth_model::command::Rejection;
 use berth_model::control::Denial;
+use berth_proxy::inference::Refusal;
 use berth_wire::token;
 use http::StatusCode;
 
 use crate::pb;
+
+/// A message may quote its request, and gRPC clients take only 8 KiB of headers.
+const MESSAGE_BYTES: usize = 1200;
+const FIELD_BYTES: usize = 200;
 
 /// gRPC's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +34,22 @@ pub enum Code {
 }
 
 impl Code {
+    /// For a failure that a model or the gateway told in HTTP.
+    pub fn of_http(status: StatusCode) -> Self {
+        match status.as_u16() {
+            400 | 413 | 415 | 422 => Self::InvalidArgument,
+            // A model's 401 is not about the caller's token, which clients would try to refresh.
+            401 | 403 => Self::PermissionDenied,
+            404 => Self::NotFound,
+            408 | 504 => Self::DeadlineExceeded,
+            429 => Self::ResourceExhausted,
+            501 => Self::Unimplemented,
+            502 | 503 => Self::Unavailable,
+            500.. => Self::Internal,
+            _ => Self::FailedPrecondition,
+        }
+    }
+
     /// The HTTP status and the name that REST gives it.
     pub fn in_rest(self) -> (StatusCode, &'static str) {
         let (status, name) = match self {
@@ -56,22 +78,29 @@ pub struct Error {
     /// Its path in the request, such as `deployedModel.dedicatedResources.minReplicaCount`.
     pub field: Option<String>,
     pub message: String,
+    pub retry_after: Option<Duration>,
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn new(code: Code, message: impl Display) -> Self {
-        Self { code, field: None, message: message.to_string() }
+        Self { code, field: None, message: clip(message, MESSAGE_BYTES), retry_after: None }
     }
 
     pub fn invalid(field: impl Display, message: impl Display) -> Self {
-        Self { field: Some(field.to_string()), ..Self::new(Code::InvalidArgument, message) }
+        Self { field: Some(clip(field, FIELD_BYTES)), ..Self::new(Code::InvalidArgument, message) }
     }
 
     /// Puts `parent` in front of the field's path.
     pub fn under(self, parent: &str) -> Self {
         Self { field: self.field.map(|field| format!("{parent}.{field}")), ..self }
+    }
+
+    /// Like [`Self::under`], for an error that may be about `field` itself.
+    pub(crate) fn at(self, field: &str) -> Self {
+        let field = clip(field, FIELD_BYTES);
+        if self.field.is_some() { self.under(&field) } else { Self { field: Some(field), ..self } }
     }
 
     pub fn status(&self) -> pb::Status {
@@ -84,6 +113,22 @@ impl Error {
             pb::Any::from_msg(&details).expect("a vector has room")
         });
         pb::Status { code: self.code as i32, message: self.to_string(), details: details.collect() }
+    }
+}
+
+/// Short, and safe on a terminal.
+fn clip(text: impl Display, most: usize) -> String {
+    let text = text.to_string();
+    let kept = &text[..text.floor_char_boundary(most)];
+    let mark = if kept.len() < text.len() { "..." } else { "" };
+    kept.replace(|c: char| c.is_control() && c != '\n', " ") + mark
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { status, message, retry_after }: Refusal) -> Self {
+        let is_about_token = status == StatusCode::UNAUTHORIZED;
+        let code = if is_about_token { Code::Unauthenticated } else { Code::of_http(status) };
+        Self { retry_after, ..Self::new(code, message) }
     }
 }
 

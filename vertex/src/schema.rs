@@ -3,9 +3,7 @@
 use std::sync::LazyLock;
 
 use prost::{Message, Name};
-use prost_reflect::{
-    DescriptorPool, DynamicMessage, FieldDescriptor, MessageDescriptor, ReflectMessage, Value,
-};
+use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, MessageDescriptor, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::pb;
@@ -82,7 +80,8 @@ pub fn mark(field: &FieldDescriptor, name: &str) -> Option<Value> {
 }
 
 fn strip_beta(message: &mut DynamicMessage) {
-    for field in message.descriptor().fields().filter(|field| mark(field, "beta").is_some()) {
+    let set = message.fields().map(|(field, _)| field);
+    for field in set.filter(|field| mark(field, "beta").is_some()).collect::<Vec<_>>() {
         message.clear_field(&field);
     }
     for (_, value) in message.fields_mut() {

@@ -26,10 +26,15 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// berth's part of an XDG folder, which is `usual` under the home folder unless `named_by` is set.
+pub fn user_folder(named_by: &str, usual: &str) -> Option<PathBuf> {
+    let home = || Some(std::env::home_dir()?.join(usual));
+    Some(variable(named_by).map(PathBuf::from).or_else(home)?.join("berth"))
+}
+
 pub fn default_dev_dir() -> Result<PathBuf> {
-    let home = || Some(std::env::home_dir()?.join(".local/share"));
-    let data = variable("XDG_DATA_HOME").map(PathBuf::from).or_else(home);
-    Ok(data.context("there is no home folder; pass --data-dir")?.join("berth/dev"))
+    let data = user_folder("XDG_DATA_HOME", ".local/share");
+    Ok(data.context("there is no home folder; pass --data-dir")?.join("dev"))
 }
 
 impl ClientConfig {

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-pub use self::config::{ClientConfig, default_dev_dir};
+pub use self::config::{ClientConfig, default_dev_dir, user_folder};
 use crate::terminal::note;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);

@@ -3,6 +3,7 @@
 mod access;
 pub mod apply;
 mod cluster;
+mod env;
 mod follow;
 mod gpus;
 mod host;
@@ -112,7 +113,7 @@ pub enum Command {
     #[command(subcommand)]
     Cluster(cluster::Cluster),
     /// Print shell exports of BERTH_API, BERTH_CA_FILE and BERTH_TOKEN.
-    Env,
+    Env(env::Env),
 }
 
 #[derive(Args, Clone)]
@@ -167,7 +168,7 @@ impl Command {
             Self::Quota(command) => command.run(&mut client()?).await?,
             Self::Host(command) => command.run(&mut client()?).await?,
             Self::Cluster(command) => command.run(client).await?,
-            Self::Env => env().await?,
+            Self::Env(command) => command.run().await?,
         }
         Ok(())
     }
@@ -211,19 +212,6 @@ async fn logs(
         log.error.iter().for_each(|error| note(&format!("{source}: {error}")));
     }
     ensure!(logs.iter().all(|log| log.error.is_none()), "some logs could not be fetched");
-    Ok(())
-}
-
-/// Prefers the file to the variables, since its job is to set them.
-async fn env() -> Result<()> {
-    let config = ClientConfig::from_file().or_else(|_| ClientConfig::find())?;
-    let api = Client::new(&config)?.reachable_url().await.unwrap_or_else(|| config.api[0].clone());
-    let ca_file = config.ca_file.display().to_string();
-    for (name, value) in
-        [("BERTH_API", api), ("BERTH_CA_FILE", ca_file), ("BERTH_TOKEN", config.token)]
-    {
-        print(&format!("export {name}={}", shell_word(&value)));
-    }
     Ok(())
 }
 

@@ -1,4 +1,5 @@
-//! The port that users call: inference, the health check and, on a scheduler, the API.
+//! The port that users call: inference, Vertex AI's API, the health check and, on a scheduler, the
+//! native API.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use berth_model::ids::{Address, HostName};
 use berth_model::limits::DRAIN_DEADLINE;
 use berth_proxy::body::{self, Body};
 use berth_proxy::serve::{self, Handler};
+use berth_scheduler::Scheduler;
+use berth_vertex::{Port, Vertex};
 use berth_wire::credentials::Credentials;
 use berth_wire::tls::{self, ClientCertificate, LiveCertificate, PublicCertificate};
 use clap::Args;
@@ -106,7 +109,7 @@ impl Ports {
         self,
         own: &Credentials,
         gateway: Arc<Gateway>,
-        api: Option<axum::Router>,
+        scheduler: Option<&Scheduler>,
     ) -> Result<Serving> {
         let protocols: [&[u8]; 2] = [b"h2", b"http/1.1"];
         let shown = PublicCertificate {
@@ -116,11 +119,18 @@ impl Ports {
         let tls = tls::server(&own.ca, shown, ClientCertificate::Unasked, &protocols)?;
         tracing::info!("serving https://{}", self.https()?);
         let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-        let front = Arc::new(Front { gateway, api, stop: stop.clone() });
-        tasks.spawn(serve::serve(self.https, Some(tls), front.clone(), stop.clone()));
+        let own_address = match &self.address {
+            Some(address) => address.clone(),
+            None => SocketAddr::from((Ipv4Addr::LOCALHOST, self.https()?.port())).into(),
+        };
+        let vertex = Vertex::new(gateway.clone(), scheduler.map(Scheduler::control), own_address);
+        let (vertex, api) = (Arc::new(vertex), scheduler.map(Scheduler::api));
+        let front = Front { gateway, vertex, api, port: Port::Https, stop: stop.clone() };
         if let Some(http) = self.http {
-            tasks.spawn(serve::serve(http, None, front, stop.clone()));
+            let front = Front { port: Port::Plain, ..front.clone() };
+            tasks.spawn(serve::serve(http, None, front.into(), stop.clone()));
         }
+        tasks.spawn(serve::serve(self.https, Some(tls), front.into(), stop.clone()));
         Ok(Serving { stop, tasks })
     }
 }
@@ -176,9 +186,12 @@ impl Serving {
     }
 }
 
+#[derive(Clone)]
 struct Front {
     gateway: Arc<Gateway>,
+    vertex: Arc<Vertex>,
     api: Option<axum::Router>,
+    port: Port,
     stop: CancellationToken,
 }
 
@@ -192,11 +205,14 @@ impl Handler for Front {
             };
         }
         match &self.api {
-            Some(api) if !Gateway::takes(&request) => {
+            _ if Gateway::takes(&request) => self.gateway.handle(request).await,
+            // Boxed, so that its size is not that of every other request's task.
+            _ if Vertex::takes(&request) => Box::pin(self.vertex.handle(request, self.port)).await,
+            Some(api) => {
                 let Ok(response) = api.clone().call(request).await;
                 response.map(body::boxed)
             }
-            _ => self.gateway.handle(request).await,
+            None => self.gateway.handle(request).await,
         }
     }
 }

@@ -106,8 +106,7 @@ impl Running {
         let scheduler = Scheduler::start(dir, socket, config).await?;
         let core = AbortOnDropHandle::new(tokio::spawn(scheduler.run()));
         let gateway = Gateway::start(scheduler.credentials(), vec![address.clone()])?;
-        let serving =
-            ports.serve(scheduler.credentials(), gateway.clone(), Some(scheduler.api()))?;
+        let serving = ports.serve(scheduler.credentials(), gateway.clone(), Some(&scheduler))?;
         Ok((Self { scheduler, address, gateway }, serving, core))
     }
 

@@ -45,6 +45,7 @@ pub struct Served {
     /// Unique in its endpoint.
     pub id: Name,
     pub model: Name,
+    pub model_display_name: String,
     pub model_version: u32,
     pub predict_route: String,
 }

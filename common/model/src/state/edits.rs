@@ -28,6 +28,10 @@ impl State {
                 let model = UploadedModel { about: shared, ..self.uploaded_model(&key)?.clone() };
                 require_current(model.revision, revision)?;
                 self.describe_version(&key, model, number, about, aliases, entry)?;
+                // Routes carry its display name.
+                let users =
+                    self.deployments_in(&key.project).filter(|(_, it)| it.model == key.name);
+                entry.touched.endpoints.extend(users.map(|(_, it)| key.sibling(&it.endpoint)));
             }
             Edit::DeleteVersion { model, number } => {
                 self.delete_version(&key(model), number, entry)?;

@@ -84,6 +84,7 @@ impl State {
             })
         });
         let scaling = &deployment.version.settings.scaling;
+        let uploaded = self.uploaded_model(&endpoint.sibling(&deployment.model)).ok();
         Split {
             queueing: Queueing {
                 cold: scaling.at_zero().unwrap_or_default().cold,
@@ -93,6 +94,9 @@ impl State {
             served: Json(Some(Served {
                 id: deployment.id().clone(),
                 model: deployment.model.clone(),
+                model_display_name: uploaded
+                    .map_or(deployment.model.as_str(), |model| &model.about.display_name)
+                    .into(),
                 model_version: deployment.listing().map_or(1, |listing| listing.model_version),
                 predict_route: self
                     .template(deployment.version.template)

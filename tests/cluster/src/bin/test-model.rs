@@ -22,7 +22,7 @@ use berth_proxy::body::{self, Body, BoxError};
 use berth_proxy::serve::{self, Handler};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
-use http_body_util::Channel;
+use http_body_util::{BodyExt, Channel};
 use hyper::body::Incoming;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
@@ -77,6 +77,14 @@ impl Handler for Model {
                 Err(_) => body::answer(StatusCode::NOT_FOUND, ""),
             },
             "/echo" => Response::new(body::boxed(request.into_body())),
+            // Its predictions are the instances, and its status is the request's `x-status`.
+            "/predict" => {
+                let status = request.headers().get("x-status").map(|it| it.as_bytes().try_into());
+                let asked = request.collect().await.unwrap().to_bytes();
+                let answer =
+                    String::from_utf8_lossy(&asked).replacen("instances", "predictions", 1);
+                body::answer(status.map_or(StatusCode::OK, Result::unwrap), answer)
+            }
             "/stream" => stream(Some("first\n")),
             "/hang" => stream(None),
             "/say" => {

@@ -1,0 +1,18 @@
+//! Online prediction. It needs only the gateway, so it outlives the schedulers.
+
+mod answers;
+mod describe;
+mod instances;
+mod raw;
+mod relay;
+mod target;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use describe::describe;
+pub use instances::predict;
+pub use raw::{Invoked, invoke, raw};
+
+/// Of a request, and of an answer that is not passed on as it comes.
+const PAYLOAD_BYTES: usize = 10 << 20;

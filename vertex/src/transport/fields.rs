@@ -1,0 +1,115 @@
+//! What is checked of a request's fields, however it came.
+
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
+
+use crate::error::{Code, Error, Result};
+use crate::schema::mark;
+
+/// Deeper than any refused message that a client leaves empty.
+const BLANK_DEPTH: u32 = 4;
+
+/// A management request, with its masks in snake_case.
+pub fn read(descriptor: MessageDescriptor, encoded: &[u8]) -> Result<DynamicMessage> {
+    check(&descriptor, encoded)?;
+    let mut request = DynamicMessage::decode(descriptor, encoded).map_err(malformed)?;
+    let masks = request.fields_mut().filter(|(field, _)| is_mask(field));
+    for mask in masks.filter_map(|(_, value)| value.as_message_mut()) {
+        let paths = mask.get_field_by_name_mut("paths").and_then(Value::as_list_mut);
+        for path in paths.into_iter().flatten().filter_map(Value::as_string_mut) {
+            *path = snake_case(path);
+        }
+    }
+    Ok(request)
+}
+
+pub fn typed<M: Message + Default>(request: &DynamicMessage) -> Result<M> {
+    request.transcode_to().map_err(malformed)
+}
+
+/// Refuses what decoding would drop: unknown fields and enum values, and refused fields.
+pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8]) -> Result<()> {
+    while !encoded.is_empty() {
+        let (number, content) = next(&mut encoded).ok_or_else(|| malformed("it is cut short"))?;
+        let field = descriptor.get_field(number).ok_or_else(|| {
+            let message = format!("berth knows no field of {} with this number", descriptor.name());
+            Error::invalid(number, message)
+        })?;
+        let checked = match (field.kind(), &content) {
+            // They hold the caller's own data.
+            (Kind::Message(inner), _) if inner.package_name() == "google.protobuf" => Ok(()),
+            (Kind::Message(inner), Content::Bytes(bytes)) => check(&inner, bytes),
+            (Kind::Enum(values), &Content::Number(n)) if values.get_value(n as i32).is_none() => {
+                Err(bad(format!("berth knows no {} numbered {}", values.name(), n as i32)))
+            }
+            _ => refusal(&field).filter(|_| !content.is_blank(BLANK_DEPTH)).map_or(Ok(()), Err),
+        };
+        checked.map_err(|error| error.at(field.json_name()))?;
+    }
+    Ok(())
+}
+
+/// What to say if the field has a value.
+pub fn refusal(field: &FieldDescriptor) -> Option<Error> {
+    Some(bad(format!("is not supported: {}", mark(field, "refused")?.as_str()?)))
+}
+
+pub fn is_mask(field: &FieldDescriptor) -> bool {
+    field.kind().as_message().is_some_and(|it| it.full_name() == "google.protobuf.FieldMask")
+}
+
+/// The caller adds the field.
+pub fn bad(message: impl std::fmt::Display) -> Error {
+    Error::new(Code::InvalidArgument, message)
+}
+
+pub fn malformed(cause: impl std::fmt::Display) -> Error {
+    bad(format!("the message is not valid protobuf: {cause}"))
+}
+
+/// What follows `labels.` is a key, and stays as it is.
+fn snake_case(path: &str) -> String {
+    let (fields, key) = path.split_at(path.find("labels.").unwrap_or(path.len()));
+    let mut snake = String::new();
+    for letter in fields.chars() {
+        snake.extend(letter.is_ascii_uppercase().then_some('_'));
+        snake.push(letter.to_ascii_lowercase());
+    }
+    (snake + key).trim().into()
+}
+
+enum Content<'a> {
+    Number(u64),
+    Fixed(&'a [u8]),
+    Bytes(&'a [u8]),
+}
+
+impl Content<'_> {
+    /// Bytes are blank if they are a message whose fields are.
+    fn is_blank(&self, depth: u32) -> bool {
+        match *self {
+            Self::Number(number) => number == 0,
+            Self::Fixed(bytes) => bytes.iter().all(|byte| *byte == 0),
+            Self::Bytes(mut rest) => {
+                let mut inner = std::iter::from_fn(|| (!rest.is_empty()).then(|| next(&mut rest)));
+                inner.all(|field| field.is_some_and(|(_, it)| depth > 0 && it.is_blank(depth - 1)))
+            }
+        }
+    }
+}
+
+fn next<'a>(encoded: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
+    let (number, wire_type) = decode_key(encoded).ok()?;
+    let content = match wire_type {
+        WireType::Varint => Content::Number(decode_varint(encoded).ok()?),
+        WireType::ThirtyTwoBit => Content::Fixed(encoded.split_off(..4)?),
+        WireType::SixtyFourBit => Content::Fixed(encoded.split_off(..8)?),
+        WireType::LengthDelimited => {
+            let length = decode_varint(encoded).ok()?.try_into().ok()?;
+            Content::Bytes(encoded.split_off(..length)?)
+        }
+        WireType::StartGroup | WireType::EndGroup => return None,
+    };
+    Some((number, content))
+}

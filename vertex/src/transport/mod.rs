@@ -1,0 +1,12 @@
+//! REST and gRPC. Both turn a request into the same checked message.
+
+pub mod arrival;
+pub mod entries;
+pub mod fields;
+pub mod grpc;
+pub mod json;
+pub mod methods;
+pub mod rest;
+#[cfg(test)]
+mod tests;
+pub mod upload;
