@@ -33,7 +33,7 @@ pub struct Means {
 /// Replaces the targets.
 pub fn set(settings: &mut Settings, specs: &[AutoscalingMetricSpec], means: Means) -> Result<()> {
     // Sending back what was read must not drop a spec's metrics that have no name here.
-    if show(settings)? == specs && !specs.is_empty() {
+    if settings.annex.is_none() && show(settings)? == specs {
         return Ok(());
     }
     let Utilization { interval, window, .. } = settings.scaling.utilization;

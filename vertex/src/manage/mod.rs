@@ -16,6 +16,8 @@ mod probes;
 mod receipts;
 pub mod resources;
 mod scaling;
+#[cfg(test)]
+mod tests;
 pub mod values;
 mod view;
 pub mod violations;

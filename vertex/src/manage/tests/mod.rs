@@ -1,0 +1,7 @@
+mod containers;
+mod deploying;
+mod listing;
+mod models;
+mod mutating;
+mod operations;
+mod world;
