@@ -27,5 +27,6 @@ mod replicas;
 mod scaling;
 mod serving;
 mod simulating;
+mod vertex_deploying;
 mod waiting;
 mod zero;

@@ -13,7 +13,10 @@ use crate::manage::get_model;
 async fn template(container: Value, model: Value) -> Template {
     let world = World::new().await;
     let spec = with(json!({"imageUri": "serve:1"}), container);
-    world.upload(json!({"modelId": "own"}), with(json!({"containerSpec": spec}), model)).await.unwrap();
+    world
+        .upload(json!({"modelId": "own"}), with(json!({"containerSpec": spec}), model))
+        .await
+        .unwrap();
     let name = format!("{PARENT}/models/own");
     assert_eq!(world.ask(get_model, json!({"name": name})).await.unwrap()["containerSpec"], spec);
     let resources = json!({"machineSpec": {"machineType": "g2-standard-4"}});
@@ -36,7 +39,10 @@ async fn a_server_is_told_the_contracts_variables_and_probed_on_its_route() {
     });
     assert_eq!(json!(model.env), expected);
     let Probe { check, interval, timeout, failures, .. } = model.probes.ready;
-    assert_eq!((check, interval.as_secs(), timeout.as_secs(), failures), (Check::Http(route.into()), 10, 10, 4));
+    assert_eq!(
+        (check, interval.as_secs(), timeout.as_secs(), failures),
+        (Check::Http(route.into()), 10, 10, 4)
+    );
     assert_eq!(model.container.unwrap().port, 8080);
 }
 
@@ -49,8 +55,12 @@ async fn references_see_earlier_variables_and_leave_the_port_and_path_to_the_hos
         "args": ["$(B)", "$$(B) $$(PORT) $(NONE) $$", "$(AIP_HTTP_PORT)", "$(AIP_STORAGE_URI)/x"],
         "sharedMemorySizeMb": "64",
     });
-    let Template { model, resources, .. } = template(container, json!({"artifactUri": "gs://b/m"})).await;
-    assert_eq!(model.args, ["$(B)/PREDICTION!", "$(B) $$(PORT) $(NONE) $$", "$(PORT)", "$(AIP_STORAGE_URI)/x"]);
+    let Template { model, resources, .. } =
+        template(container, json!({"artifactUri": "gs://b/m"})).await;
+    assert_eq!(
+        model.args,
+        ["$(B)/PREDICTION!", "$(B) $$(PORT) $(NONE) $$", "$(PORT)", "$(AIP_STORAGE_URI)/x"]
+    );
     assert_eq!(model.artifacts["AIP_STORAGE_URI"].from, "gs://b/m");
     assert_eq!((model.env.get("PORT"), model.container.unwrap().port), (None, 9000));
     assert_eq!(resources.shared_memory, Some(Memory::mib(64)));
@@ -72,14 +82,18 @@ async fn a_host_process_takes_a_containers_port_probes_and_shared_memory() {
     let usual = Probe { interval: seconds(10), timeout: seconds(1), ..Probe::default() };
     let (check, successes, delay) = (Check::Http("/up".into()), Some(2), Some(seconds(5)));
     assert_eq!(probes.ready, Probe { check, successes, delay, ..usual.clone() });
-    assert_eq!(probes.live, Some(Probe { check: Check::Exec(vec!["check".into(), "/up".into()]), ..usual }));
+    assert_eq!(
+        probes.live,
+        Some(Probe { check: Check::Exec(vec!["check".into(), "/up".into()]), ..usual })
+    );
 }
 
 #[tokio::test]
 async fn what_could_never_run_is_refused_at_upload_by_its_field() {
     let world = World::new().await;
     let variable = |name: &str, value: &str| json!({"env": [{"name": name, "value": value}]});
-    let doubling = (1..99).map(|it| json!({"name": format!("V{it}"), "value": format!("x$(V{0})$(V{0})", it - 1)}));
+    let doubling = (1..99)
+        .map(|it| json!({"name": format!("V{it}"), "value": format!("x$(V{0})$(V{0})", it - 1)}));
     for (container, field) in [
         (json!({"imageUri": ""}), "imageUri"),
         (json!({"imageUri": "https://Serve"}), "imageUri"),
@@ -104,7 +118,10 @@ async fn what_could_never_run_is_refused_at_upload_by_its_field() {
         (json!({"livenessProbe": {"tcpSocket": {"host": "x"}}}), "livenessProbe.tcpSocket.host"),
     ] {
         let model = json!({"containerSpec": with(json!({"imageUri": "serve:1"}), container)});
-        assert_eq!(refused(world.upload(json!({}), model).await), format!("model.containerSpec.{field}"));
+        assert_eq!(
+            refused(world.upload(json!({}), model).await),
+            format!("model.containerSpec.{field}")
+        );
     }
     let bare = json!({"artifactUri": "models/m"});
     assert_eq!(refused(world.upload(json!({}), bare).await), "model.artifactUri");

@@ -38,9 +38,15 @@ async fn resources_become_a_size_and_a_policy_and_read_back() {
     assert_eq!(world.state().deployments.get_min().unwrap().0.name.as_str(), "fraud-model-7");
 
     let (Template { resources, .. }, settings) = world.running("7");
-    assert_eq!((resources.cpu, resources.gpu.unwrap().amount), (Some(Cpu::cores(52)), GpuAmount::Whole(2)));
+    assert_eq!(
+        (resources.cpu, resources.gpu.unwrap().amount),
+        (Some(Cpu::cores(52)), GpuAmount::Whole(2))
+    );
     let policy = settings.scaling.utilization;
-    assert_eq!((policy.cpu, policy.gpu, policy.requests_per_minute), (Some(60), Some(40), Some(Amount::whole(600))));
+    assert_eq!(
+        (policy.cpu, policy.gpu, policy.requests_per_minute),
+        (Some(60), Some(40), Some(Amount::whole(600)))
+    );
     assert_eq!(policy.metrics[&name("vllm-cache")].target, Amount::of(0.8));
     assert_eq!(policy.metrics[&name("pubsub")].source, MetricSource::Push);
 }
@@ -61,13 +67,21 @@ async fn no_min_scales_to_zero_and_automatic_resources_have_no_bound() {
     let world = World::new().await;
     world.deploy(json!({"scaleToZeroSpec": {"idleScaledownPeriod": "300s"}})).await;
     let scaling = world.running("7").1.scaling;
-    let zero = Zero { initial: 1, min_uptime: None, idle: Some(Duration::from_secs(300)), cold: Cold::Reject };
+    let zero = Zero {
+        initial: 1,
+        min_uptime: None,
+        idle: Some(Duration::from_secs(300)),
+        cold: Cold::Reject,
+    };
     assert_eq!((scaling.min, scaling.max, scaling.zero), (0, 1, Some(zero)));
 
     let automatic = json!({"id": "8", "dedicatedResources": null, "automaticResources": {}});
     world.start_deploy(automatic, json!({})).await.unwrap();
     let (template, settings) = world.running("8");
-    assert_eq!((template.resources.cpu, settings.scaling.min, settings.scaling.max), (Some(Cpu::cores(2)), 1, 1000));
+    assert_eq!(
+        (template.resources.cpu, settings.scaling.min, settings.scaling.max),
+        (Some(Cpu::cores(2)), 1, 1000)
+    );
 }
 
 #[tokio::test]
@@ -99,14 +113,23 @@ async fn a_bad_deploy_is_refused_at_once_by_its_field() {
         (json!({"initialReplicaCount": 1}), "initialReplicaCount"),
         (json!({"minReplicaCount": 0, "initialReplicaCount": 2}), "initialReplicaCount"),
         (json!({"scaleToZeroSpec": {"minScaleupPeriod": "300s"}}), "scaleToZeroSpec"),
-        (json!({"scaleToZeroSpec": {"minScaleupPeriod": "299s"}}), "scaleToZeroSpec.minScaleupPeriod"),
+        (
+            json!({"scaleToZeroSpec": {"minScaleupPeriod": "299s"}}),
+            "scaleToZeroSpec.minScaleupPeriod",
+        ),
         (machine(json!({"machineType": "n1-huge-2"})), "machineSpec.machineType"),
         (machine(json!({"machineType": "a4x-highgpu-4g"})), "minReplicaCount"),
         (machine(json!({"acceleratorType": "TPU_V3"})), "machineSpec.acceleratorType"),
         (machine(json!({"acceleratorType": 99})), "machineSpec.acceleratorType"),
-        (machine(json!({"acceleratorType": 5, "acceleratorCount": 3})), "machineSpec.acceleratorCount"),
+        (
+            machine(json!({"acceleratorType": 5, "acceleratorCount": 3})),
+            "machineSpec.acceleratorCount",
+        ),
         (machine(json!({"gpuPartitionSize": "1g.10gb"})), "machineSpec.gpuPartitionSize"),
-        (machine(json!({"reservationAffinity": {"reservationAffinityType": 3}})), "machineSpec.reservationAffinity"),
+        (
+            machine(json!({"reservationAffinity": {"reservationAffinityType": 3}})),
+            "machineSpec.reservationAffinity",
+        ),
         (metric("cpu", 60), "autoscalingMetricSpecs[0].metricName"),
         (metric(metrics::CPU, 101), "autoscalingMetricSpecs[0].target"),
         (metric(metrics::DUTY_CYCLE, 60), "autoscalingMetricSpecs[0].metricName"),
@@ -144,11 +167,22 @@ async fn traffic_is_split_by_id_and_what_is_in_use_stays() {
     world.conclude(Change::Succeed);
     assert_eq!(world.endpoint().await["trafficSplit"], json!({"7": 70, "8": 30}));
     assert_eq!(code(world.start_deploy(json!({"id": "8"}), json!({})).await), Code::AlreadyExists);
-    assert_eq!(code(world.ask(delete_model, json!({"name": MODEL})).await), Code::FailedPrecondition);
-    assert_eq!(code(world.ask(delete_endpoint, json!({"name": ENDPOINT})).await), Code::FailedPrecondition);
+    assert_eq!(
+        code(world.ask(delete_model, json!({"name": MODEL})).await),
+        Code::FailedPrecondition
+    );
+    assert_eq!(
+        code(world.ask(delete_endpoint, json!({"name": ENDPOINT})).await),
+        Code::FailedPrecondition
+    );
 
     let undeploy = async |id: &str, split: Value| {
-        world.ask(undeploy_model, json!({"endpoint": ENDPOINT, "deployedModelId": id, "trafficSplit": split})).await
+        world
+            .ask(
+                undeploy_model,
+                json!({"endpoint": ENDPOINT, "deployedModelId": id, "trafficSplit": split}),
+            )
+            .await
     };
     assert_eq!(code(undeploy("7", json!({})).await), Code::FailedPrecondition);
     assert_eq!(code(undeploy("9", json!({})).await), Code::NotFound);
@@ -166,13 +200,17 @@ async fn an_endpoint_update_clears_what_is_masked_and_absent_and_loses_no_race()
     let (read, overtaken) = (world.endpoint().await, [world.call(), world.call()]);
     let request = |endpoint: Value, mask: &str| json!({"endpoint": endpoint, "updateMask": mask});
     let changes = json!({"name": ENDPOINT, "description": "d", "displayName": "unmasked"});
-    let updated = world.ask(update_endpoint, request(changes, "description,trafficSplit")).await.unwrap();
+    let updated =
+        world.ask(update_endpoint, request(changes, "description,trafficSplit")).await.unwrap();
     assert_eq!((&updated["displayName"], updated.get("trafficSplit")), (&json!("E"), None));
 
     let labelled = request(json!({"name": ENDPOINT, "labels": {"a": "b"}}), "labels");
     let both = update_endpoint(&overtaken[0], message(labelled)).await.unwrap();
     assert_eq!((both.description.as_str(), both.labels.len()), ("d", 1));
-    assert_eq!(code(update_endpoint(&overtaken[1], message(request(read, "labels"))).await), Code::Aborted);
+    assert_eq!(
+        code(update_endpoint(&overtaken[1], message(request(read, "labels"))).await),
+        Code::Aborted
+    );
     for mask in [json!(null), json!("deployedModels")] {
         let request = json!({"endpoint": {"name": ENDPOINT}, "updateMask": mask});
         assert_eq!(refused(world.ask(update_endpoint, request).await), "updateMask");
@@ -189,7 +227,10 @@ async fn a_specs_model_keeps_its_variables_to_itself_and_runs_elsewhere_as_writt
     let model = format!("{PARENT}/models/s");
     let shown = world.ask(get_model, json!({"name": model})).await.unwrap();
     assert!(!shown.to_string().contains("private"));
-    assert_eq!(code(world.ask(delete_model, json!({"name": model})).await), Code::FailedPrecondition);
+    assert_eq!(
+        code(world.ask(delete_model, json!({"name": model})).await),
+        Code::FailedPrecondition
+    );
 
     world.start_deploy(json!({"id": "7", "model": model}), json!({})).await.unwrap();
     let Template { model, concurrency_limit, .. } = world.running("7").0;

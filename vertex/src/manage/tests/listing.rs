@@ -54,9 +54,21 @@ fn filters_take_googles_grammar() {
 fn what_is_not_understood_is_refused() {
     let deep = "(".repeat(2000);
     for filter in [
-        "plain", "colour=red", "display_name:plain", "display_name>a", "display_name=a b",
-        "display_name=\"open", "labels=a", "labels.a<b", "model=", "model=2 AND", "(model=2",
-        "model=2)", "model==2", "create_time>yesterday", &deep,
+        "plain",
+        "colour=red",
+        "display_name:plain",
+        "display_name>a",
+        "display_name=a b",
+        "display_name=\"open",
+        "labels=a",
+        "labels.a<b",
+        "model=",
+        "model=2 AND",
+        "(model=2",
+        "model=2)",
+        "model==2",
+        "create_time>yesterday",
+        &deep,
     ] {
         assert_eq!(refused(list(Query { filter, ..Query::default() })), "filter", "{filter}");
     }
@@ -67,7 +79,10 @@ fn what_is_not_understood_is_refused() {
     let rows = [row(1, "", &[]), row(2, "", &[])].into_iter();
     let (_, token) = page(Query { page_size: 1, ..Query::default() }, &FIELDS, rows).unwrap();
     for page_token in ["junk", &token] {
-        assert_eq!(refused(list(Query { page_token, order_by: "model", ..Query::default() })), "pageToken");
+        assert_eq!(
+            refused(list(Query { page_token, order_by: "model", ..Query::default() })),
+            "pageToken"
+        );
     }
 }
 
@@ -75,7 +90,9 @@ fn what_is_not_understood_is_refused() {
 async fn a_read_mask_keeps_only_its_fields() {
     let world = World::new().await;
     world.deploy(json!({})).await;
-    let list = async |mask: &str| world.ask(list_endpoints, json!({"parent": PARENT, "readMask": mask})).await;
+    let list = async |mask: &str| {
+        world.ask(list_endpoints, json!({"parent": PARENT, "readMask": mask})).await
+    };
     let expected = json!({"endpoints": [{"name": ENDPOINT, "deployedModels": [{"id": "7"}]}]});
     assert_eq!(list("name,deployedModels.id").await.unwrap(), expected);
     assert_eq!(refused(list("name.first").await), "readMask");

@@ -13,10 +13,16 @@ async fn versions_share_a_name_and_pass_aliases_on() {
     let world = World::new().await;
     let second = json!({"displayName": "Other", "versionAliases": ["next"], "labels": {"v": "2"}});
     let result = world.upload(json!({"parentModel": MODEL}), second).await.unwrap();
-    assert_eq!((&result["response"]["model"], &result["response"]["modelVersionId"]), (&json!(MODEL), &json!("2")));
+    assert_eq!(
+        (&result["response"]["model"], &result["response"]["modelVersionId"]),
+        (&json!(MODEL), &json!("2"))
+    );
     assert_eq!(get(&world, "").await.unwrap()["versionId"], "1");
     let next = get(&world, "@next").await.unwrap();
-    assert_eq!((&next["name"], &next["displayName"]), (&json!(format!("{MODEL}@2")), &json!("Fraud model!")));
+    assert_eq!(
+        (&next["name"], &next["displayName"]),
+        (&json!(format!("{MODEL}@2")), &json!("Fraud model!"))
+    );
 
     let merge = async |suffix: &str, aliases: Value| {
         let request = json!({"name": format!("{MODEL}{suffix}"), "versionAliases": aliases});
@@ -29,15 +35,26 @@ async fn versions_share_a_name_and_pass_aliases_on() {
     assert_eq!(refused(merge("@2", json!(["3"])).await), "versionAliases");
 
     let versions = async |filter: &str| {
-        let listed = world.ask(list_model_versions, json!({"name": MODEL, "filter": filter})).await.unwrap();
-        Value::from_iter(listed["models"].as_array().unwrap().iter().map(|it| it["versionId"].clone()))
+        let listed =
+            world.ask(list_model_versions, json!({"name": MODEL, "filter": filter})).await.unwrap();
+        Value::from_iter(
+            listed["models"].as_array().unwrap().iter().map(|it| it["versionId"].clone()),
+        )
     };
-    assert_eq!((versions("").await, versions("labels.v=2").await), (json!(["1", "2"]), json!(["2"])));
-    let delete = async |suffix: &str| world.ask(delete_model_version, json!({"name": format!("{MODEL}{suffix}")})).await;
+    assert_eq!(
+        (versions("").await, versions("labels.v=2").await),
+        (json!(["1", "2"]), json!(["2"]))
+    );
+    let delete = async |suffix: &str| {
+        world.ask(delete_model_version, json!({"name": format!("{MODEL}{suffix}")})).await
+    };
     assert_eq!(code(delete("@2").await), Code::FailedPrecondition);
     delete("@1").await.unwrap();
     assert_eq!(code(get(&world, "@1").await), Code::NotFound);
-    assert_eq!(refused(world.ask(delete_model, json!({"name": format!("{MODEL}@2")})).await), "name");
+    assert_eq!(
+        refused(world.ask(delete_model, json!({"name": format!("{MODEL}@2")})).await),
+        "name"
+    );
 }
 
 #[tokio::test]
@@ -45,8 +62,11 @@ async fn an_update_changes_only_its_mask_and_is_outdated_only_by_another() {
     let world = World::new().await;
     let read = get(&world, "").await.unwrap();
     world.upload(json!({"parentModel": MODEL}), json!({"labels": {"v": "2"}})).await.unwrap();
-    let update = async |model: Value, mask: &str| world.ask(update_model, json!({"model": model, "updateMask": mask})).await;
-    let changed = with(read, json!({"displayName": "New", "description": "x", "labels": {"a": "b"}}));
+    let update = async |model: Value, mask: &str| {
+        world.ask(update_model, json!({"model": model, "updateMask": mask})).await
+    };
+    let changed =
+        with(read, json!({"displayName": "New", "description": "x", "labels": {"a": "b"}}));
     let updated = update(changed.clone(), "displayName,labels").await.unwrap();
     assert_eq!((&updated["displayName"], updated.get("description")), (&json!("New"), None));
     assert_eq!(get(&world, "@2").await.unwrap()["labels"], json!({"a": "b", "v": "2"}));
@@ -73,7 +93,12 @@ async fn ids_and_descriptions_are_checked_and_a_thing_stays_in_its_location() {
         assert_eq!(refused(world.upload(request, model).await), field);
     }
     let create = async |id: &str| {
-        world.ask(create_endpoint, json!({"parent": PARENT, "endpointId": id, "endpoint": {"displayName": "E"}})).await
+        world
+            .ask(
+                create_endpoint,
+                json!({"parent": PARENT, "endpointId": id, "endpoint": {"displayName": "E"}}),
+            )
+            .await
     };
     for id in ["1234567890", "01", "E", "e-", "e_f"] {
         assert_eq!(refused(create(id).await), "endpointId");

@@ -24,20 +24,31 @@ async fn a_mutation_changes_its_mask_alone_and_keeps_the_template() {
     world.deploy(json!({"minReplicaCount": 1, "autoscalingMetricSpecs": cpu(70)})).await;
     let template = world.state().deployments.get_min().unwrap().1.version.template;
 
-    let resources = json!({"minReplicaCount": 2, "maxReplicaCount": 9, "autoscalingMetricSpecs": cpu(50)});
+    let resources =
+        json!({"minReplicaCount": 2, "maxReplicaCount": 9, "autoscalingMetricSpecs": cpu(50)});
     let model = json!({"dedicatedResources": resources, "disableContainerLogging": true});
-    let shown = mutate(&world, model, "dedicatedResources.maxReplicaCount,disableContainerLogging").await.unwrap();
+    let shown = mutate(&world, model, "dedicatedResources.maxReplicaCount,disableContainerLogging")
+        .await
+        .unwrap();
     let expected = json!({
         "machineSpec": {"machineType": "n1-standard-2"},
         "minReplicaCount": 1, "maxReplicaCount": 9, "autoscalingMetricSpecs": cpu(70),
     });
-    assert_eq!((&shown["dedicatedResources"], &shown["disableContainerLogging"]), (&expected, &json!(true)));
+    assert_eq!(
+        (&shown["dedicatedResources"], &shown["disableContainerLogging"]),
+        (&expected, &json!(true))
+    );
 
     let cleared = "dedicatedResources.minReplicaCount,dedicatedResources.autoscalingMetricSpecs";
     mutate(&world, json!({}), cleared).await.unwrap();
     let Settings { scaling, logging, .. } = world.running("7").1;
-    assert_eq!((scaling.utilization.cpu, scaling.zero.unwrap().cold, logging), (None, Cold::Reject, false));
-    let whole = mutate(&world, json!({"dedicatedResources": expected}), "dedicatedResources").await.unwrap();
+    assert_eq!(
+        (scaling.utilization.cpu, scaling.zero.unwrap().cold, logging),
+        (None, Cold::Reject, false)
+    );
+    let whole = mutate(&world, json!({"dedicatedResources": expected}), "dedicatedResources")
+        .await
+        .unwrap();
     assert_eq!(whole["dedicatedResources"], expected);
     assert_eq!(world.state().deployments.get_min().unwrap().1.version.template, template);
 }
@@ -56,7 +67,11 @@ async fn what_cannot_change_is_refused() {
         (&automatic, "automaticResources.minReplicaCount", "updateMask"),
         (&automatic, "dedicatedResources", "deployedModel.dedicatedResources"),
         (&one, "displayName", "updateMask"),
-        (&one, "dedicatedResources.maxReplicaCount", "deployedModel.dedicatedResources.maxReplicaCount"),
+        (
+            &one,
+            "dedicatedResources.maxReplicaCount",
+            "deployedModel.dedicatedResources.maxReplicaCount",
+        ),
     ] {
         assert_eq!(refused(mutate(&world, model.clone(), mask).await), field, "{mask}");
     }
@@ -68,13 +83,17 @@ async fn writing_back_a_specs_resources_keeps_what_vertex_cannot_show() {
     let (mut template, mut settings) = (Template::default(), Settings::default());
     template.model.command = vec!["serve".into()];
     let source = MetricSource::Push;
-    let mine = CustomMetric { target: Amount::ONE, stale_after: source.default_stale_after(), source };
+    let mine =
+        CustomMetric { target: Amount::ONE, stale_after: source.default_stale_after(), source };
     settings.scaling.utilization.metrics.insert(name("mine"), mine);
     world.apply("s", template, settings.clone());
     let endpoint = format!("{PARENT}/endpoints/s");
-    let mut model = world.ask(get_endpoint, json!({"name": endpoint})).await.unwrap()["deployedModels"][0].take();
+    let mut model =
+        world.ask(get_endpoint, json!({"name": endpoint})).await.unwrap()["deployedModels"][0]
+            .take();
     model["dedicatedResources"]["maxReplicaCount"] = 4.into();
-    let request = json!({"endpoint": endpoint, "deployedModel": model, "updateMask": "dedicatedResources"});
+    let request =
+        json!({"endpoint": endpoint, "deployedModel": model, "updateMask": "dedicatedResources"});
     world.ask(mutate_deployed_model, request).await.unwrap();
     settings.scaling.max = 4;
     assert_eq!(world.running("s").1, settings);

@@ -16,16 +16,26 @@ async fn poll(world: &World, operation: &Value) -> Value {
 async fn a_result_keeps_its_version_and_outlives_its_subject() {
     let mut world = World::new().await;
     let started = world.start_deploy(json!({"id": "7"}), json!({})).await.unwrap();
-    assert_eq!((&started["name"], started.get("done")), (&json!(format!("{ENDPOINT}/operations/3")), None));
-    let running = world.ask(list_operations, json!({"name": PARENT, "filter": "done=false"})).await.unwrap();
+    assert_eq!(
+        (&started["name"], started.get("done")),
+        (&json!(format!("{ENDPOINT}/operations/3")), None)
+    );
+    let running =
+        world.ask(list_operations, json!({"name": PARENT, "filter": "done=false"})).await.unwrap();
     assert_eq!(running["operations"], json!([started]));
 
     world.version = Version::V1beta1;
     let waiting = world.ask(wait_operation, json!({"name": format!("{PARENT}/operations/3")}));
     let (done, ()) = tokio::join!(biased; waiting, async { world.conclude(Change::Succeed) });
     let result = &done.unwrap()["response"];
-    assert_eq!(result["@type"], "type.googleapis.com/google.cloud.aiplatform.v1.DeployModelResponse");
-    assert_eq!((&result["deployedModel"]["model"], result["deployedModel"].get("enableContainerLogging")), (&json!(MODEL), None));
+    assert_eq!(
+        result["@type"],
+        "type.googleapis.com/google.cloud.aiplatform.v1.DeployModelResponse"
+    );
+    assert_eq!(
+        (&result["deployedModel"]["model"], result["deployedModel"].get("enableContainerLogging")),
+        (&json!(MODEL), None)
+    );
 
     world.ask(undeploy_model, json!({"endpoint": ENDPOINT, "deployedModelId": "7"})).await.unwrap();
     world.ask(delete_endpoint, json!({"name": ENDPOINT})).await.unwrap();
@@ -38,7 +48,10 @@ async fn a_result_keeps_its_version_and_outlives_its_subject() {
 async fn a_failure_has_its_cause_and_last_output() {
     let world = World::new().await;
     let started = world.start_deploy(json!({}), json!({})).await.unwrap();
-    world.conclude(Change::Fail(Failure { message: "it exited".into(), log: vec!["no weights".into()] }));
+    world.conclude(Change::Fail(Failure {
+        message: "it exited".into(),
+        log: vec!["no weights".into()],
+    }));
     let error = json!({"code": 9, "message": "it exited\nIts last output:\nno weights"});
     assert_eq!(poll(&world, &started).await["error"], error);
 }
@@ -56,7 +69,8 @@ async fn cancelling_undoes_what_still_runs_and_nothing_else() {
     let deploy = world.start_deploy(json!({"id": "7"}), json!({})).await.unwrap();
     world.conclude(Change::Succeed);
     let model = json!({"id": "7", "dedicatedResources": {"minReplicaCount": 9}});
-    let request = json!({"endpoint": ENDPOINT, "deployedModel": model, "updateMask": "dedicatedResources"});
+    let request =
+        json!({"endpoint": ENDPOINT, "deployedModel": model, "updateMask": "dedicatedResources"});
     let mutation = world.ask(mutate_deployed_model, request.clone()).await.unwrap();
     assert_eq!((cancel(&deploy).await, world.running("7").1.scaling.min), (None, 9));
     assert_eq!((cancel(&mutation).await, world.running("7").1.scaling.min), (Some(1), 1));
@@ -89,11 +103,17 @@ async fn a_token_sees_and_does_only_what_its_role_and_project_allow() {
         let sees_models = outcomes[0].as_ref().is_ok_and(|it| it.get("deployedModels").is_some());
         assert_eq!(sees_models, allowed > 1);
         let expected = (0..9).map(|index| (index >= allowed).then_some(Code::PermissionDenied));
-        assert!(outcomes.map(|it| it.err().map(|error| error.code)).into_iter().eq(expected), "{role:?}");
+        assert!(
+            outcomes.map(|it| it.err().map(|error| error.code)).into_iter().eq(expected),
+            "{role:?}"
+        );
     }
     world.grant = Grant { role: Role::Deploy, project: Some(name("q")) };
     let own = "projects/q/locations/l";
-    assert_eq!(code(world.ask(get_operation, json!({"name": format!("{own}/operations/3")})).await), Code::NotFound);
+    assert_eq!(
+        code(world.ask(get_operation, json!({"name": format!("{own}/operations/3")})).await),
+        Code::NotFound
+    );
     assert_eq!(world.ask(list_operations, json!({"name": own})).await.unwrap(), json!({}));
 }
 

@@ -33,7 +33,8 @@ impl Log {
         state.stamp.revision += 1;
         let index = state.stamp.revision;
         let at = Timestamp(index * 1000);
-        let outcome = state.apply(command, &mut Applying { index, at, touched: Default::default() });
+        let outcome =
+            state.apply(command, &mut Applying { index, at, touched: Default::default() });
         self.0.send_replace(state);
         outcome
     }
@@ -53,7 +54,8 @@ impl Control for Log {
         receipt: Option<Annex>,
     ) -> std::result::Result<(Option<u64>, State), Denial> {
         let command = Command::Edit { project: project.clone(), edit: edit.into(), receipt };
-        let number = if let Outcome::Operation(it) = self.commit(command)? { Some(it) } else { None };
+        let number =
+            if let Outcome::Operation(it) = self.commit(command)? { Some(it) } else { None };
         Ok((number, self.0.borrow().clone()))
     }
 
@@ -111,7 +113,8 @@ impl World {
         let log = Arc::new(Log(watch::Sender::new(state)));
         let world = Self { log, grant: Grant::ADMIN, version: Version::V1 };
         world.upload(json!({"modelId": "m"}), json!({})).await.unwrap();
-        let endpoint = json!({"parent": PARENT, "endpointId": "e", "endpoint": {"displayName": "E"}});
+        let endpoint =
+            json!({"parent": PARENT, "endpointId": "e", "endpoint": {"displayName": "E"}});
         world.ask(create_endpoint, endpoint).await.unwrap();
         world
     }
@@ -139,8 +142,13 @@ impl World {
     }
 
     pub async fn upload(&self, request: Value, model: Value) -> Result<Value> {
-        let usual = json!({"displayName": "Fraud model!", "containerSpec": {"imageUri": "serve:1"}});
-        self.ask(upload_model, with(json!({"parent": PARENT, "model": with(usual, model)}), request)).await
+        let usual =
+            json!({"displayName": "Fraud model!", "containerSpec": {"imageUri": "serve:1"}});
+        self.ask(
+            upload_model,
+            with(json!({"parent": PARENT, "model": with(usual, model)}), request),
+        )
+        .await
     }
 
     pub async fn start_deploy(&self, model: Value, split: Value) -> Result<Value> {
@@ -151,7 +159,9 @@ impl World {
 
     /// Of the model `m`, with the id 7.
     pub async fn deploy(&self, resources: Value) {
-        self.start_deploy(json!({"id": "7", "dedicatedResources": resources}), json!({})).await.unwrap();
+        self.start_deploy(json!({"id": "7", "dedicatedResources": resources}), json!({}))
+            .await
+            .unwrap();
         self.conclude(Change::Succeed);
     }
 
@@ -179,7 +189,8 @@ impl World {
     /// Of the deployed model with this id.
     pub fn running(&self, id: &str) -> (Template, Settings) {
         let state = self.state();
-        let version = &state.deployments.values().find(|it| it.id().as_str() == id).unwrap().version;
+        let version =
+            &state.deployments.values().find(|it| it.id().as_str() == id).unwrap().version;
         (state.template(version.template).clone(), version.settings.clone())
     }
 }
