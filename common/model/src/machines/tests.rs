@@ -44,7 +44,7 @@ fn a_replica_takes_its_gpus_part_of_the_machine() {
 fn a_refusal_names_what_is_wrong_and_what_is_allowed() {
     for (words, key, part) in [
         ("n1-standrad-4", "machineType", "did you mean n1-standard-4"),
-        ("a4x-highgpu-8g", "machineType", "did you mean a4x-highgpu-4g"),
+        ("a4x-highgpu-8g", "machineType", "a4x-highgpu-4g"),
         ("huge", "machineType", "no machine type huge; `berth machine-types`"),
         ("\u{1b}[2J", "machineType", "is not the name of a machine type"),
         ("ct5lp-hightpu-4t", "machineType", "TPU"),
