@@ -5,17 +5,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_model::access::MemberRole;
 use berth_model::hardware::{Gpu, GpuType, MigProfile, Slicing};
 use berth_model::ids::Key;
-use berth_model::spec::{GpuAmount, GpuRequest, Spec};
+use berth_model::spec::{GpuAmount, Resources, Spec};
 use berth_model::state::State;
 
 use crate::View;
-use crate::fit::is_of_type;
+use crate::fit::{could_supply, describe, is_of_type};
 
-/// Refuses a GPU type or MIG profile that waiting would not bring. It is asked before a spec is
-/// proposed, never when an entry is applied, so a change of fleet cannot undo what was accepted.
+/// Refuses a GPU type, MIG profile or machine type that waiting would not bring. It is asked before
+/// a spec is proposed, never when an entry is applied, so a change of fleet cannot undo what was
+/// accepted.
 pub fn check_offered(view: View, key: &Key, spec: &Spec) -> Result<(), String> {
+    check_gpus(view, key, spec)?;
+    let wanted = &spec.template.resources;
+    let mut hosts = view.state.hosts.values();
+    if wanted.machine_type.is_none()
+        || accepted(view.state, key) == Some(wanted)
+        || !is_fleet_known(view)
+        || hosts.any(|host| could_supply(&host.inventory, wanted))
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "resources.machineType: no host is large enough for {}; `berth machine-types --available` \
+         lists the types that fit",
+        describe(wanted)
+    ))
+}
+
+fn check_gpus(view: View, key: &Key, spec: &Spec) -> Result<(), String> {
     let Some(request) = &spec.template.resources.gpu else { return Ok(()) };
-    if was_accepted(view.state, key, request) || !is_fleet_known(view) {
+    let was_accepted = accepted(view.state, key).is_some_and(|it| it.gpu.as_ref() == Some(request));
+    if was_accepted || !is_fleet_known(view) {
         return Ok(());
     }
     let cards: Vec<_> = cards(view.state).filter(|gpu| is_of_type(request, gpu)).collect();
@@ -50,11 +70,9 @@ pub fn check_offered(view: View, key: &Key, spec: &Spec) -> Result<(), String> {
 }
 
 /// So that a deployment can still be changed while its hardware is away.
-fn was_accepted(state: &State, key: &Key, request: &GpuRequest) -> bool {
+fn accepted<'a>(state: &'a State, key: &Key) -> Option<&'a Resources> {
     let running = state.deployments.get(key).filter(|it| it.phase.wants_replicas());
-    running.is_some_and(|it| {
-        state.template(it.version.template).resources.gpu.as_ref() == Some(request)
-    })
+    running.map(|it| &state.template(it.version.template).resources)
 }
 
 /// Not so before the first host, nor while one has yet to report or cannot list its cards.

@@ -126,7 +126,7 @@ mod tests {
         let error = SimulatedGpus::new("a1", &"k80".parse().unwrap(), 1).unwrap_err();
         assert_eq!(
             error.to_string(),
-            "k80 cannot be simulated: choose one of \
+            "k80 cannot be simulated: choose one of p4, p100, v100, \
              t4, l4, a30, a100-40gb, a100-80gb, h100-80gb, h200-141gb, b200, gb200, rtx-pro-6000"
         );
     }

@@ -2,8 +2,10 @@
 //! so replicas that would fill the type share that shortfall.
 
 use berth_model::hardware::Inventory;
-use berth_model::machines::{Gpus, MachineType};
+use berth_model::spec::{GpuAmount, Resources};
 use berth_model::units::{Cpu, Memory};
+
+use super::is_of_type;
 
 /// What an agent keeps for the system.
 const SYSTEM_CPU: Cpu = Cpu::cores(1);
@@ -55,13 +57,13 @@ pub(super) fn to_book(
     (Cpu(cpu.to_book(fraction)), Memory(memory.to_book(fraction)))
 }
 
-/// Whether the host is large enough for a whole one, were it empty and well.
-pub fn could_supply(host: &Inventory, machine: &MachineType) -> bool {
-    Supply::both(machine.cpu, machine.memory, host).iter().all(|it| it.is_met_by((1, 1)))
-        && match &machine.gpus {
-            Gpus::Fixed(kind, count) => {
-                host.gpus.iter().filter(|gpu| gpu.kind == *kind).count() >= *count as usize
-            }
-            Gpus::None | Gpus::Optional(_) => true,
-        }
+/// Whether the host is large enough for a replica of a machine type, were it empty and well.
+pub fn could_supply(host: &Inventory, wanted: &Resources) -> bool {
+    let size =
+        Supply::both(wanted.cpu.unwrap_or_default(), wanted.memory.unwrap_or_default(), host);
+    size.iter().all(|it| it.is_met_by((1, 1)))
+        && wanted.gpu.as_ref().is_none_or(|request| {
+            let needed = if let GpuAmount::Whole(count) = request.amount { count } else { 1 };
+            host.gpus.iter().filter(|gpu| is_of_type(request, gpu)).count() >= needed as usize
+        })
 }

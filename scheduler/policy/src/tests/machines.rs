@@ -1,12 +1,11 @@
 use berth_model::command::{Command, Rejection};
 use berth_model::ids::{Name, NodeId};
-use berth_model::machines::MachineTypes;
 use berth_model::state::Ending;
 use berth_model::units::{Cpu, Memory};
 
 use super::edits::deploy;
 use super::fleet::{Fleet, key, spec};
-use crate::could_supply;
+use crate::check_offered;
 
 /// One host, as its agent offers it.
 fn host(cpus: u64, memory_mib: u64, gpus: usize) -> Fleet {
@@ -59,9 +58,9 @@ fn a_real_vm_holds_its_own_type_and_nothing_larger() {
     ] {
         let mut fleet = host(cpus, memory_mib, 0);
         assert_eq!(fleet.placed("m", machine, "", held + 1), held, "{machine} on {cpus}");
-        let (inventory, types) =
-            (&fleet.state.hosts[&NodeId(0)].inventory, MachineTypes::default());
-        assert_eq!(could_supply(inventory, types.find(machine).unwrap()), held > 0);
+        let offer =
+            check_offered(fleet.view(), &key("new"), &spec("new", &of_type(machine, "", 1)));
+        assert_eq!(offer.is_ok(), held > 0, "{offer:?}");
     }
 }
 
@@ -71,6 +70,19 @@ fn a_smaller_host_with_the_same_cards_holds_fewer_and_says_why() {
     assert_eq!(fleet.placed("m", "a3-highgpu-8g", "gpu: 1", 8), 3);
     let reason = fleet.pending("m");
     assert!(reason.contains("(from a3-highgpu-8g)") && reason.contains("free CPU"), "{reason}");
+}
+
+#[test]
+fn a_type_with_more_gpus_than_any_host_is_refused_unless_it_is_already_deployed() {
+    let mut fleet = host(207, 1842 << 10, 4);
+    let offer = |fleet: &Fleet, gpu| {
+        check_offered(fleet.view(), &key("m"), &spec("m", &of_type("a3-highgpu-8g", gpu, 1)))
+    };
+    assert!(offer(&fleet, "").unwrap_err().contains("no host is large enough for 8 h100-80gb"));
+    assert_eq!(offer(&fleet, "gpu: 4"), Ok(()));
+    fleet.placed("m", "a3-highgpu-8g", "gpu: 4", 1);
+    fleet.change_host(0, |it| it.gpus.truncate(1));
+    assert_eq!(offer(&fleet, "gpu: 4"), Ok(()));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use berth_model::access::Role;
 use berth_model::api::{MachineSize, MachineTypeStatus};
 use berth_model::command::Command;
 use berth_model::ids::Name;
-use berth_model::machines::{Gpus, MachineChange, MachineType};
+use berth_model::machines::{Gpus, MachineChange, MachineRequest, MachineType};
 use berth_policy::could_supply;
 
 use super::{ApiError, ApiResult, Caller, Shared, refuse_unless};
@@ -25,7 +25,11 @@ pub async fn list(State(api): Shared, caller: Caller) -> ApiResult<Vec<MachineTy
         },
         added: types.is_added(&machine.name),
         default: types.automatic() == machine.name.as_str(),
-        hosts: hosts.iter().filter(|host| could_supply(&host.inventory, machine)).count(),
+        hosts: (types.resources(MachineRequest {
+            machine_type: machine.name.as_str(),
+            ..Default::default()
+        }))
+        .map_or(0, |whole| hosts.iter().filter(|it| could_supply(&it.inventory, &whole)).count()),
     };
     Ok(Json(types.all().map(status).collect()))
 }
