@@ -47,7 +47,8 @@ async fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
     sandbox.env = vec![("BERTH_CPUS".into(), "5".into()), ("BERTH_MEMORY".into(), "2Gi".into())];
     let dev = Dev::start_in(sandbox, "--config dev.toml --cpus 7").await;
     let hosts = dev.status().await.hosts;
-    assert_eq!((hosts.len(), hosts[0].cpus, hosts[0].memory_bytes), (2, 7.0, 2 << 30));
+    let local = hosts.iter().find(|host| host.name.as_str() == "local").unwrap();
+    assert_eq!((hosts.len(), local.cpus, local.memory_bytes), (2, 7.0, 2 << 30));
 
     for (content, expected) in [
         ("cpu = 3", "has no setting \"cpu\""),
