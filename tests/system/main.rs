@@ -10,6 +10,7 @@ mod harness;
 mod isolation;
 mod nvidia_client;
 mod package;
+mod vertex;
 
 use crate::harness::{Cluster, Network, Sandbox};
 

@@ -13,7 +13,7 @@ use super::{Caller, Output, Sandbox, Service, until, until_true};
 /// The CLI, pointed at one cluster.
 pub struct Berth {
     pub sandbox: Sandbox,
-    config: &'static str,
+    pub config: &'static str,
 }
 
 impl Berth {

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use self::cluster::{Berth, Cluster, Dev, counts, last_resize, pids};
 pub use self::http::{Caller, Traffic};
-pub use self::network::Network;
+pub use self::network::{Network, assert_isolated};
 pub use self::sandbox::{Output, Sandbox, Service, is_running, signal};
 
 /// Only a test that is failing waits this long.

@@ -14,12 +14,13 @@ fn sh(script: &str) {
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
 }
 
+pub fn assert_isolated() {
+    assert!(std::env::var_os("BERTH_TEST_ISOLATED").is_some(), "run this through tests/system/run");
+}
+
 impl Network {
     pub fn new() -> Self {
-        assert!(
-            std::env::var_os("BERTH_TEST_ISOLATED").is_some(),
-            "run this through tests/system/run"
-        );
+        assert_isolated();
         static MADE: AtomicU8 = AtomicU8::new(0);
         let number = MADE.fetch_add(1, SeqCst);
         sh(&format!(

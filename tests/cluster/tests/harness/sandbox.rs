@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid};
@@ -132,9 +133,13 @@ impl Sandbox {
     }
 
     pub async fn run(command: Command) -> Output {
+        Self::run_within(PATIENCE, command).await
+    }
+
+    pub async fn run_within(limit: Duration, command: Command) -> Output {
         let shown = format!("{command:?}");
         let mut command = tokio::process::Command::from(command);
-        let output = tokio::time::timeout(PATIENCE, command.kill_on_drop(true).output()).await;
+        let output = tokio::time::timeout(limit, command.kill_on_drop(true).output()).await;
         let output = output.unwrap_or_else(|_| panic!("{shown} did not end")).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Output {
