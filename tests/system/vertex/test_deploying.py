@@ -9,9 +9,11 @@ from support import (
     CPU,
     REQUESTS,
     SMALL,
+    berth,
     client,
     deployed,
     deployments,
+    project,
     refused,
     resources,
     start_deploy,
@@ -152,6 +154,27 @@ def test_a_failed_deploy_says_why_and_leaves_nothing():
         deployed(upload(serving_container_command=command), endpoint=endpoint)
     assert (endpoint.list_models(), endpoint.traffic_split) == ([], {})
     until(lambda: not deployments())
+
+
+def test_a_deploy_that_never_gets_ready_is_cancelled_or_times_out():
+    never = {"serving_container_command": ["sleep", "600"]}
+    endpoint = aiplatform.Endpoint.create("e")
+    operation = start_deploy(endpoint, upload(**never), dedicated_resources=resources())
+    client("Endpoint").cancel_operation({"name": operation.operation.name})
+    assert isinstance(operation.exception(), exceptions.Cancelled)
+    model = upload(**never, serving_container_deployment_timeout=1)
+    with pytest.raises(exceptions.FailedPrecondition, match="0 of 1 replicas"):
+        deployed(model, endpoint=endpoint)
+    until(lambda: not deployments())
+
+
+def test_a_quota_bounds_a_deploy():
+    berth("quota", "set", project(), "--cpus", 3)
+    model = upload()
+    with refused(exceptions.ResourceExhausted, "quota"):
+        deployed(model, min_replica_count=2)
+    endpoint = deployed(model, min_replica_count=2, required_replica_count=1)
+    until(lambda: "quota" in endpoint.list_models()[0].status.message)
 
 
 def test_preview_deploys_scale_to_zero():

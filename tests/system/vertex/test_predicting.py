@@ -56,6 +56,8 @@ def test_the_high_level_calls_reach_berth_and_not_google(tmp_path):
     assert endpoint.raw_predict(body(status=422), JSON).status_code == 422
     with pytest.raises(ValueError, match="as told"):
         endpoint.predict(INSTANCES, {"status": 500})
+    with refused(exceptions.MethodNotImplemented, "(?i)explain"):
+        endpoint.explain(INSTANCES)
     large = ["x" * 3_000_000]
     assert endpoint.predict(large).predictions == large
 
@@ -124,6 +126,8 @@ def test_an_endpoint_that_opts_out_predicts_on_the_clients_transport():
         "asked", labels=OPT_OUT, dedicated_endpoint_enabled=True
     )
     assert asked.dedicated_endpoint_dns == HOST
+    berth("project", "endpoints", project(), "shared")
+    assert not aiplatform.Endpoint.create("plain").dedicated_endpoint_enabled
 
 
 def test_the_inference_timeout_ends_a_slow_call():

@@ -1,5 +1,7 @@
 """Models and endpoints as records: versions, updates, lists and ids."""
 
+import copy
+
 import pytest
 from google.api_core import exceptions
 from google.cloud import aiplatform, aiplatform_v1, aiplatform_v1beta1
@@ -91,7 +93,10 @@ def test_an_update_changes_only_what_it_names(kind):
     create = upload if kind == "Model" else aiplatform.Endpoint.create
     made = create("before", description="kept", labels={"a": "1"})
     created = made.create_time
+    stale = copy.copy(made)
     made.update(display_name="after", labels={"b": "2"})
+    with refused(exceptions.Aborted, "etag"):
+        stale.update(description="lost")
     again = getattr(aiplatform, kind)(made.name).gca_resource
     assert (again.display_name, again.description) == ("after", "kept")
     assert again.labels == {"b": "2"}
