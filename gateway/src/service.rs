@@ -101,7 +101,11 @@ impl Gateway {
                         && let Some(changed) = table.merge(update)
                     {
                         self.serve(&table, &changed);
-                        self.table.send_replace(table.clone());
+                        let before = self.table.send_replace(table.clone());
+                        // Whoever changed an endpoint is answered once that is in force here.
+                        if changed.iter().any(|key| revision(&before, key) != revision(&table, key)) {
+                            uplink.report(self.report(table.stamp));
+                        }
                     }
                 }
             }
@@ -206,4 +210,9 @@ async fn save_changes(mut table: watch::Receiver<RouteTable>, dir: PathBuf) {
         }
         tokio::time::sleep((started.elapsed() * 4).min(REPORT_INTERVAL)).await;
     }
+}
+
+/// Of the endpoint itself, which replicas that come and go do not change.
+fn revision(table: &RouteTable, endpoint: &Key) -> Option<u64> {
+    Some(table.endpoints.get(endpoint)?.details.as_ref()?.revision)
 }

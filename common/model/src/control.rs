@@ -27,6 +27,9 @@ pub trait Control: Send + Sync {
     /// The first state that is newer than `revision`.
     async fn state_after(&self, revision: u64) -> State;
 
+    /// Waits, briefly at most, until the gateways serve the routes of `revision`.
+    async fn until_routed(&self, revision: u64);
+
     fn status(&self, deployment: &Key) -> Option<DeploymentStatus>;
 }
 

@@ -68,6 +68,12 @@ impl Receipt {
         }
     }
 
+    /// The one whose traffic it changes.
+    pub fn endpoint(&self, operation: &Operation) -> Option<EndpointName> {
+        let moves_traffic = matches!(self.work, Work::Deploy(_) | Work::Undeploy);
+        moves_traffic.then(|| EndpointName::of(&self.parent(operation), &self.subject))
+    }
+
     pub fn show(
         &self,
         state: &State,

@@ -1,5 +1,7 @@
 //! Identifying callers and making edits, for the Vertex API.
 
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
 use berth_model::access::{Role, TokenHash};
 use berth_model::api::DeploymentStatus;
@@ -14,6 +16,9 @@ use super::Api;
 use super::caller::{READ_LIMIT, require_role};
 use crate::consensus::WriteError;
 use crate::status;
+
+/// A gateway that has just died lags until it counts as silent.
+const ROUTING_LIMIT: Duration = Duration::from_millis(500);
 
 #[async_trait]
 impl Control for Api {
@@ -53,6 +58,17 @@ impl Control for Api {
 
     async fn state_after(&self, revision: u64) -> State {
         self.node.state_where(|state| state.stamp.revision > revision).await
+    }
+
+    async fn until_routed(&self, revision: u64) {
+        let any_lags = || {
+            let inner = self.node.lock();
+            inner.core.view(steady_now()).gateways().any(|(_, it)| it.stamp.revision < revision)
+        };
+        let began = Instant::now();
+        while any_lags() && began.elapsed() < ROUTING_LIMIT {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
     }
 
     fn status(&self, key: &Key) -> Option<DeploymentStatus> {

@@ -92,13 +92,13 @@ impl Vertex {
     }
 
     /// The deployed models that answer 40 requests.
-    async fn answering(&self) -> BTreeSet<String> {
-        let mut ids = BTreeSet::new();
+    async fn answering(&self) -> String {
+        let mut ids = BTreeSet::<String>::new();
         for _ in 0..40 {
             let seen = self.caller.describe("/e/e/").await;
             ids.insert(seen["env"]["AIP_DEPLOYED_MODEL_ID"].as_str().unwrap().into());
         }
-        ids
+        Vec::from_iter(ids).join(" ")
     }
 }
 
@@ -238,7 +238,7 @@ async fn an_operation_outlives_the_leader_that_started_it() {
     cluster.sandbox.remove("m/loading");
     vertex.caller = cluster.caller_at(&cluster.scheduler_address((leader + 1) % 3)).await;
     assert_eq!(vertex.succeed(started).await["id"], "1");
-    assert_eq!(vertex.answering().await, ["1".into()].into());
+    assert_eq!(vertex.answering().await, "1");
 }
 
 #[tokio::test]
@@ -249,21 +249,17 @@ async fn traffic_follows_the_split_through_a_deploy_an_update_and_an_undeploy() 
     vertex
         .succeed(vertex.start_deploy("m", "2", counts(1, 1), json!({"0": 50, "1": 50})).await)
         .await;
-    let until_only = async |ids: &str| {
-        let ids: BTreeSet<_> = ids.split(' ').map(String::from).collect();
-        until("the split holds", async || vertex.answering().await, |seen| *seen == ids).await
-    };
-    until_only("1 2").await;
+    assert_eq!(vertex.answering().await, "1 2");
     let to_second = json!({"trafficSplit": {"2": 100}});
     vertex.ok("PATCH", "endpoints/e?updateMask=traffic_split", to_second).await;
-    until_only("2").await;
+    assert_eq!(vertex.answering().await, "2");
 
     let mut request = json!({"deployedModelId": "2"});
     let refusal = vertex.ask("POST", "endpoints/e:undeployModel", request.clone()).await;
     assert_refused(&refusal, "FAILED_PRECONDITION", "has traffic");
     request["trafficSplit"] = json!({"1": 100});
     vertex.ok("POST", "endpoints/e:undeployModel", request).await;
-    until_only("1").await;
+    assert_eq!(vertex.answering().await, "1");
     dev.until_status("the second is gone", |it| it.deployments.len() == 1).await;
 }
 
@@ -282,7 +278,7 @@ async fn specs_and_the_api_see_and_respect_each_others_work() {
     assert_refused(&refusal, "FAILED_PRECONDITION", "comes from a spec file");
 
     vertex.succeed(vertex.start_deploy("s", "9", counts(1, 1), json!({})).await).await;
-    until("it answers", async || vertex.caller.get("/e/e/").await.0, |it| *it == 200).await;
+    assert_eq!(vertex.answering().await, "9");
     assert_has(&dev.run("status").await.ok(), "s-9");
     assert_has(&dev.run("delete s").await.failed(), "is deployed to endpoint e");
     let taken = dev.try_apply(&dev.sandbox.spec("e", ""), "").await.failed();

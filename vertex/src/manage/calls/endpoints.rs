@@ -4,7 +4,7 @@ use berth_model::access::Role;
 use berth_model::edit::Edit;
 use berth_model::state::State;
 
-use super::{commit, read, start};
+use super::{commit, read, start, until_in_force};
 use crate::call::Call;
 use crate::error::Result;
 use crate::manage::listing::{self, Query, Row};
@@ -82,7 +82,9 @@ pub async fn update_endpoint(
         let mask = values::mask(request.update_mask.as_ref())?;
         Ok(((), endpoints::update(state, &name, &given, mask)?))
     };
-    show(call, &commit(call, &name.parent, plan, |_| None).await?.2, &name)
+    let ((), _, state) = commit(call, &name.parent, plan, |_| None).await?;
+    until_in_force(call, &state, &name.key).await;
+    show(call, &state, &name)
 }
 
 /// It has no mask, and is for the connection's settings alone.

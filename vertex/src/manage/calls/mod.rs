@@ -9,8 +9,8 @@ use std::time::Duration;
 use berth_model::access::Role;
 use berth_model::command::Rejection;
 use berth_model::control::Denial;
-use berth_model::edit::Edit;
-use berth_model::ids::Name;
+use berth_model::edit::{Edit, Kind};
+use berth_model::ids::{Key, Name};
 use berth_model::state::State;
 
 use super::deploys::DEDICATED;
@@ -63,6 +63,14 @@ async fn commit<T>(
             Err(Denial::Unfit(why)) if let Some(error) = violations::reword(&why) => {
                 return Err(Error { code: Code::FailedPrecondition, ..error.under(DEDICATED) });
             }
+            Err(Denial::Rejected(taken @ Rejection::Exists(kind, _))) => {
+                let field = match kind {
+                    Kind::Model => "modelId",
+                    Kind::Endpoint => "endpointId",
+                    _ => "deployedModel.id",
+                };
+                return Err(Error { field: Some(field.into()), ..taken.into() });
+            }
             Err(denial) => return Err(denial.into()),
         }
         let newer = call.control.state_after(state.stamp.revision);
@@ -70,6 +78,13 @@ async fn commit<T>(
         state = newer;
     }
     Err(Error::new(Code::Aborted, "others are changing it at the same time; try again"))
+}
+
+/// So that a prediction which follows the answer meets the change.
+async fn until_in_force(call: &Call, state: &State, endpoint: &Key) {
+    if let Ok(details) = state.endpoint_details(endpoint) {
+        call.control.until_routed(details.revision).await;
+    }
 }
 
 /// `plan` gives the id of the model or endpoint, with what is done to it.

@@ -7,7 +7,7 @@ use berth_model::edit::Edit;
 use berth_model::state::{Operation, State};
 use tokio::time::{Instant, timeout_at};
 
-use super::{commit, endpoints, read};
+use super::{commit, endpoints, read, until_in_force};
 use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::manage::listing::{self, Query, Row};
@@ -78,6 +78,10 @@ pub(super) async fn once_done(
             timeout_at(deadline, call.control.state_after(state.stamp.revision)).await
     {
         state = newer;
+    }
+    let ended = state.operations.get(&number).filter(|it| it.ended.is_some());
+    if let Some(endpoint) = ended.and_then(|it| Receipt::of(it)?.endpoint(it)) {
+        until_in_force(call, &state, &endpoint.key).await;
     }
     show(call, &state, number)
 }

@@ -63,6 +63,8 @@ impl Control for Log {
         self.0.subscribe().wait_for(|it| it.stamp.revision > revision).await.unwrap().clone()
     }
 
+    async fn until_routed(&self, _: u64) {}
+
     fn status(&self, _: &Key) -> Option<DeploymentStatus> {
         None
     }
