@@ -133,6 +133,12 @@ class Berth(Cluster):
         )
         return call(connection, f"/api/v1/{path}", body, self.headers)
 
+    def join(self, role: str, *flags: str) -> None:
+        wanted = {"role": role, "ttlSeconds": 3600, "uses": 1}
+        token = self.call(0, "join-tokens", wanted)["token"]
+        arguments = [role, f"--data-dir={role}", f"--join={token}", *flags]
+        self.launch(len(self.processes), arguments)
+
     def write(self, member: int) -> object:
         spec = {"name": "m", "command": ["serve", str(next(self.serial))]}
         return self.call(member, "apply", spec)

@@ -73,15 +73,9 @@ class BerthCluster(Platform):
         self.cluster = Berth(berth, folder)
         self.headers = self.cluster.headers
         until("all schedulers vote", lambda: self.cluster.leader_known_to(0))
-        self.join("agent", "--zone=a", "--cpus=4", "--run-as=root")
-        self.join("gateway", f"--listen={LOOPBACK}:{GATEWAY_PORT}")
+        self.cluster.join("agent", "--zone=a", "--cpus=4", "--run-as=root")
+        self.cluster.join("gateway", f"--listen={LOOPBACK}:{GATEWAY_PORT}")
         self.deployed: float | None = None
-
-    def join(self, role: str, *flags: str) -> None:
-        wanted = {"role": role, "ttlSeconds": 3600, "uses": 1}
-        token = self.cluster.call(0, "join-tokens", wanted)["token"]
-        arguments = [role, f"--data-dir={role}", f"--join={token}", *flags]
-        self.cluster.launch(len(self.cluster.processes), arguments)
 
     def until_asleep(self, load_seconds: float) -> None:
         if load_seconds != self.deployed:

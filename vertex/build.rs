@@ -7,7 +7,8 @@ use prost_reflect::prost_types::DescriptorProto;
 use prost_reflect::{DescriptorPool, FieldDescriptor};
 
 /// These import the rest.
-const FILES: [&str; 5] = ["endpoints", "jobs", "longrunning", "operations", "predictions"];
+const FILES: [&str; 6] =
+    ["endpoints", "jobs", "longrunning", "models", "operations", "predictions"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");

@@ -1,4 +1,4 @@
-//! Model files from a real S3-compatible server, MinIO.
+//! Model files and batch jobs, with a real S3-compatible server, MinIO.
 
 use std::net::SocketAddr;
 use std::process::Stdio;
@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 
-use crate::harness::{Cluster, Sandbox, assert_has, until};
+use crate::harness::{Cluster, Output, Sandbox, assert_has, until};
 
 const MINIO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/system/minio/bin/minio");
 const USER: &str = "tester";
@@ -38,23 +38,7 @@ impl Store {
             .kill_on_drop(true)
             .spawn()
             .expect("tests/system/run installs MinIO");
-        let put = async |key: &str, options: &[&str]| {
-            let mut curl = std::process::Command::new("curl");
-            curl.args([
-                "-sS",
-                "--fail-with-body",
-                "--noproxy",
-                "*",
-                "--aws-sigv4",
-                "aws:amz:us-east-1:s3",
-            ])
-            .args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
-            .args(["--user", &format!("{USER}:{PASSWORD}")])
-            .args(options)
-            .arg(format!("http://{direct}/models{key}"))
-            .current_dir(sandbox.path(""));
-            Sandbox::run(curl).await
-        };
+        let put = async |key: &str, options: &[&str]| curl(sandbox, &direct, key, options).await;
         until("the bucket is made", async || put("", &["-X", "PUT"]).await, |it| it.succeeded)
             .await;
         sandbox.write("m/tokenizer/vocab.json", "{}");
@@ -81,6 +65,17 @@ impl Store {
             self.address
         )
     }
+}
+
+async fn curl(sandbox: &Sandbox, server: &str, key: &str, options: &[&str]) -> Output {
+    let mut curl = std::process::Command::new("curl");
+    curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3"])
+        .args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
+        .args(["--user", &format!("{USER}:{PASSWORD}")])
+        .args(options)
+        .arg(format!("http://{server}/models{key}"))
+        .current_dir(sandbox.path(""));
+    Sandbox::run(curl).await
 }
 
 async fn relay(
@@ -167,4 +162,35 @@ async fn a_fetch_that_cannot_succeed_fails_the_deploy_and_holds_nothing() {
         &format!("{}resources: {{cpu: 0.1}}", store.artifact("m/tokenizer/vocab.json")),
     );
     assert_has(&cluster.try_apply(&spec, "").await.failed(), "access is refused");
+}
+
+#[tokio::test]
+async fn a_batch_job_reads_and_writes_a_bucket_with_its_projects_key() {
+    let (cluster, store) = cluster_with_store("").await;
+    let server = store.address.to_string();
+    let s3 =
+        async |key: &str, options: &[&str]| curl(&cluster.sandbox, &server, key, options).await;
+    // Its line of output takes more than one part of an upload.
+    let large = serde_json::json!("x".repeat(5 << 20));
+    for (name, lines) in [("a.jsonl", format!("1\n{large}\n")), ("deep/b.jsonl", "bad\n2".into())] {
+        cluster.sandbox.write("upload", &lines);
+        s3(&format!("/jobs/in/{name}"), &["--upload-file", "upload"]).await.ok();
+    }
+    cluster.deploy("m", "  AIP_PREDICT_ROUTE: /batch").await;
+    cluster.run("project root default s3://models/jobs").await.ok();
+    let lend = format!("project bucket default s3://models --endpoint http://{server}");
+    let submit = "batch submit m -i s3://models/jobs/in/**.jsonl -o s3://models/jobs/out --json";
+    cluster.run_with_input(&lend, &format!("{USER}:wrong")).await.ok();
+    assert_has(&cluster.run(submit).await.stdout, "access is refused");
+
+    cluster.run_with_input(&lend, &format!("{USER}:{PASSWORD}")).await.ok();
+    let job: serde_json::Value = cluster.run(submit).await.ok().parse().unwrap();
+    let folder = job["output"].as_str().unwrap().strip_prefix("s3://models").unwrap();
+    let read = async |name: &str| s3(&format!("{folder}/prediction.{name}"), &[]).await.ok();
+    let results = read("results-00000-of-00001").await;
+    let results = results.lines().map(|line| line.parse::<serde_json::Value>().unwrap());
+    assert!(results.map(|line| line["prediction"]["of"].clone()).eq([1.into(), large, 2.into()]));
+    assert_has(&read("errors_stats-00000-of-00001").await, "s3://models/jobs/in/deep/b.jsonl:1");
+    let listing = s3("?list-type=2&prefix=jobs%2Fout", &[]).await.ok();
+    assert_eq!(listing.matches("<Key>").count(), 2, "{listing}");
 }

@@ -13,6 +13,7 @@ use crate::entry::{Entry, Facts, Key};
 use crate::failure::{Failure, Result};
 use crate::index::Index;
 use crate::listing::{Fingerprint, Listing};
+use crate::sources::storage::Storage;
 use crate::sources::{Source, Sources};
 use crate::transfer::Job;
 use crate::tuning::Tuning;
@@ -78,6 +79,11 @@ impl Cache {
             .with_context(|| format!("cannot use {} as the cache of model files", dir.display()))?;
         let sources = Sources::new(rules, index.dir.clone(), tuning)?;
         Ok(Self { index: index.into(), sources: sources.into(), tuning })
+    }
+
+    /// For batch jobs, under the same rules. They may write under the `writable` folders.
+    pub fn storage(&self, writable: Vec<PathBuf>) -> Storage {
+        Storage::new(self.sources.clone(), writable)
     }
 
     /// If it is cancelled, another caller or a later one carries on from what was fetched.

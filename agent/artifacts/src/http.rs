@@ -18,13 +18,16 @@ pub struct Http {
     clients: Clients,
     plain: PlainHttp,
     answered: Arc<AtomicBool>,
+    /// Of each call to an object store. A fetch has none: it retries by itself, and knows when an
+    /// earlier copy makes waiting pointless.
+    pub retries: usize,
 }
 
 impl Http {
     /// Blocks, to read certificates.
     pub fn new(plain: PlainHttp, tuning: Tuning) -> Result<Self> {
         let clients = Clients::new((tuning.trusted)(), tuning.stall).map_err(Failure::Fatal)?;
-        Ok(Self { clients, plain, answered: Arc::default() })
+        Ok(Self { clients, plain, answered: Arc::default(), retries: 0 })
     }
 
     /// Shares its connections, and sets `answered` once a server has.
@@ -68,6 +71,10 @@ fn redirected(mut request: Request, next: Url) -> Result<Request> {
     if next.origin() == request.url().origin() {
         *request.url_mut() = next;
         return Ok(request);
+    }
+    if !request.method().is_safe() {
+        let server = server_of(request.url());
+        return Err(Failure::Fatal(format!("{server} redirects a write: set the bucket's region")));
     }
     let mut bare = Request::new(request.method().clone(), next);
     bare.headers_mut().extend(request.headers().get(RANGE).map(|range| (RANGE, range.clone())));

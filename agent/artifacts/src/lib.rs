@@ -1,5 +1,5 @@
 //! A host's cache of model files. A source lists what an address holds, the listing picks an entry,
-//! and a transfer fills the entry if it is not complete.
+//! and a transfer fills the entry if it is not complete. Batch jobs reach their files the same way.
 
 mod cache;
 mod entry;
@@ -20,6 +20,8 @@ use berth_model::access::Secret;
 use berth_model::units::Memory;
 
 pub use crate::cache::{Cache, Held};
+pub use crate::failure::Failure;
+pub use crate::sources::storage::{Object, Storage, Store, Writer};
 
 /// What the host's operator allows.
 #[derive(Clone, Debug, Default)]
@@ -72,6 +74,6 @@ async fn joined<T>(outcome: Result<T, tokio::task::JoinError>) -> T {
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -100,6 +100,10 @@ impl Reconciler {
         &self.inventory
     }
 
+    pub fn life(&self, replica: &ReplicaId) -> Option<&Life> {
+        self.local.get(replica).filter(|local| !local.unheard).map(|local| &local.life)
+    }
+
     /// The replicas that may have processes.
     pub fn running(&self) -> impl Iterator<Item = (&ReplicaId, &Booking)> {
         self.local.iter().filter_map(|(id, local)| match &local.presence {
@@ -222,6 +226,7 @@ impl Reconciler {
             stamp: self.assigned.stamp,
             usage,
             replicas: replicas.collect(),
+            jobs: None,
         }
     }
 }

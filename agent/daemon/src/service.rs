@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use berth_batch::Workshop;
 use berth_gpu::{Monitor, Remedy, Rules};
 use berth_model::access::MemberRole;
 use berth_model::assignment::Assignments;
@@ -60,6 +61,7 @@ pub struct Agent {
     renewals: watch::Receiver<Identity>,
     reconciler: Reconciler,
     runtime: Runtime,
+    workshop: Workshop,
     news: mpsc::Receiver<News>,
     uplink: Uplink<Assignments>,
     /// Received, but not acted on until they are on disk.
@@ -136,6 +138,7 @@ impl Agent {
             renewals: credentials.renewals(),
             reconciler: Reconciler::new(inventory, assigned, adopted),
             uplink: Uplink::start(&credentials, Purpose::Assignments, config.peers)?,
+            workshop: Workshop::new(&credentials, listen, runtime.storage())?,
             dir,
             runtime,
             news,
@@ -190,6 +193,7 @@ impl Agent {
                     }
                     false
                 }
+                () = self.workshop.finished() => true,
                 Some(news) = self.news.recv() => self.hear(news),
                 Some(order) = stop_replicas.recv() => {
                     closing = true;
@@ -208,6 +212,7 @@ impl Agent {
     fn report(&mut self) {
         let use_of = |id: &ReplicaId| self.replica_use.get(id).copied().unwrap_or_default();
         let mut report = self.reconciler.report(self.host_use.clone(), use_of);
+        report.jobs = Some(self.workshop.outcomes());
         for (id, replica) in &mut report.replicas {
             if let Some((heard, status)) = self.statuses.get(id) {
                 replica.metrics = status.metrics.clone();
@@ -247,10 +252,12 @@ impl Agent {
                 Effect::Forget(id) => self.runtime.forget(&id),
             }
         }
+        self.workshop.converge(self.reconciler.assigned(), |id| self.reconciler.life(id));
         for (id, assignment) in &self.reconciler.assigned().replicas {
             self.runtime.steer(id, |steering| {
                 steering.logging = assignment.logging;
                 steering.scaling.clone_from(&assignment.scaling);
+                steering.has_batch_work = self.workshop.uses(id);
             });
         }
         self.tell_gpus();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_model::access::MemberRole;
-use berth_model::ids::ReplicaId;
+use berth_model::ids::{NodeId, ReplicaId};
 use berth_proxy::body::{self, Body};
 use berth_proxy::serve::{self, Handler};
 use berth_proxy::{headers, hop};
@@ -39,7 +39,8 @@ pub fn open(
     let port = listener.local_addr()?.port();
     let upstream = Upstream::start();
     tokio::spawn(follow_renewals(certificate, trust.clone()));
-    let front = Arc::new(Front { replica: launch.replica.clone(), gate, trust, upstream });
+    let front =
+        Arc::new(Front { replica: launch.replica.clone(), host: host.id, gate, trust, upstream });
     Ok((port, tokio::spawn(serve::serve(listener.try_into()?, Some(tls), front, stop))))
 }
 
@@ -68,6 +69,7 @@ fn bind(launch: &Launch) -> Result<TcpListener> {
 
 struct Front {
     replica: ReplicaId,
+    host: NodeId,
     gate: Arc<Gate>,
     trust: watch::Receiver<Trust>,
     upstream: Arc<Upstream>,
@@ -85,7 +87,9 @@ impl Handler for Front {
     }
 
     async fn barred(&self, chain: &[CertificateDer<'_>]) {
-        if let Some(peer) = Peer::of(chain).filter(|peer| peer.role != MemberRole::Agent) {
+        // Its own agent sends it the instances of batch jobs.
+        let may_call = |peer: &Peer| peer.role != MemberRole::Agent || peer.id == self.host;
+        if let Some(peer) = Peer::of(chain).filter(may_call) {
             let _ = self.trust.clone().wait_for(|trust| trust.barred.contains(&peer.id)).await;
         }
     }

@@ -100,6 +100,7 @@ impl<'a> Keeper<'a> {
     async fn keep_running(&mut self) {
         let mut failures_in_a_row = 0;
         loop {
+            let admitted = self.gate.admitted();
             let (started, outcome) = self.start_once_engine_answers().await;
             let (condition, message) = match outcome {
                 Ok(()) => self.watch(started).await,
@@ -125,8 +126,13 @@ impl<'a> Keeper<'a> {
                 life.restarts += 1;
                 life.last_failure = Some(Failure { message, log });
             });
-            failures_in_a_row =
-                if started.elapsed() > STABLE_AFTER { 1 } else { failures_in_a_row + 1 };
+            let was_tried =
+                self.heard.steering.borrow().has_batch_work && self.gate.admitted() > admitted;
+            failures_in_a_row = if was_tried || started.elapsed() > STABLE_AFTER {
+                1
+            } else {
+                failures_in_a_row + 1
+            };
             sleep(back_off(failures_in_a_row)).await;
         }
     }

@@ -107,6 +107,9 @@ pub struct Steering {
     pub gpu_busy: bool,
     #[serde(with = "berth_model::format::since_2")]
     pub scaling: ScalingAids,
+    /// Its job finds an instance that kills the server by trying it, and paces those tries itself.
+    #[serde(with = "berth_model::format::since_3")]
+    pub has_batch_work: bool,
 }
 
 impl Steering {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_model::api::{ErrorBody, STALE_HEADER};
+use berth_model::api::STALE_HEADER;
 use berth_model::ids::{Address, Name};
 use berth_wire::identity::ANY_SCHEDULER;
 use berth_wire::tls;
@@ -104,18 +104,22 @@ impl Client {
         Ok(serde_json::from_slice(&self.fetch(method, path, body).await?)?)
     }
 
-    /// Moves on to the next scheduler whenever the call cannot have changed anything. A stale
-    /// answer is used only if none has a better one.
     pub async fn fetch(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
         let joint = if path.contains('?') { '&' } else { '?' };
         let scope =
             self.project.as_ref().map_or(String::new(), |name| format!("{joint}project={name}"));
+        self.fetch_at(method, &format!("/api/v1/{path}{scope}"), body).await
+    }
+
+    /// Moves on to the next scheduler whenever the call cannot have changed anything. A stale
+    /// answer is used only if none has a better one.
+    pub async fn fetch_at(&mut self, method: Method, path: &str, body: Bytes) -> Result<Bytes> {
         let (mut troubles, mut stale) = (Vec::new(), None);
         for _ in 0..self.schedulers.len() {
             let scheduler = self.schedulers[0].clone();
             let request = Request::builder()
                 .method(&method)
-                .uri(format!("/api/v1/{path}{scope}"))
+                .uri(path)
                 .header(HOST, scheduler.to_string())
                 .header(AUTHORIZATION, &self.authorization)
                 .header(CONTENT_TYPE, "application/json")
@@ -212,6 +216,8 @@ fn outcome(answer: Response<Bytes>) -> Result<Bytes> {
 }
 
 fn message_in(answer: &[u8]) -> String {
-    serde_json::from_slice::<ErrorBody>(answer)
-        .map_or_else(|_| String::from_utf8_lossy(answer).into_owned(), |body| body.error)
+    let body = serde_json::from_slice::<serde_json::Value>(answer).unwrap_or_default();
+    // The second is the Vertex API's form.
+    let message = body["error"].as_str().or(body["error"]["message"].as_str());
+    message.map_or_else(|| String::from_utf8_lossy(answer).into_owned(), String::from)
 }

@@ -13,7 +13,7 @@ use crate::client::{Client, Refusal};
 use crate::terminal::note;
 
 /// How long the schedulers may be away, as in a restart, before following gives up.
-const OUTAGE_LIMIT: Duration = Duration::from_secs(60);
+pub const OUTAGE_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Follower<'a> {
     client: &'a mut Client,
@@ -68,21 +68,24 @@ impl<'a> Follower<'a> {
         if self.started.elapsed() < Duration::from_millis(400) {
             return;
         }
-        let problems = deployment
-            .replicas
-            .iter()
-            .filter_map(|replica| Some(format!("{}: {}", replica.id, replica.problem.as_ref()?)));
-        let pending = deployment.pending_reason.iter().map(|reason| format!("pending: {reason}"));
-        // Each attempt passes through several states that all repeat its cause.
-        let is_news =
-            |line: &String| !deployment.setbacks.iter().any(|it| line.contains(&it.cause));
-        let mut lines = vec![why::tally(deployment)];
-        lines.extend(pending.chain(problems).filter(is_news));
-        lines.extend(deployment.setbacks.iter().map(why::setback));
+        let lines = [vec![why::tally(deployment)], obstacles(deployment)].concat();
         let progress = self.progress.line(deployment);
         for line in lines.iter().filter(|line| !self.shown.contains(line)).chain(&progress) {
             note(&format!("{} [{}s] {line}", self.name, self.started.elapsed().as_secs()));
         }
         self.shown = lines;
     }
+}
+
+/// What keeps its replicas from being ready.
+pub fn obstacles(deployment: &DeploymentStatus) -> Vec<String> {
+    let problems = deployment
+        .replicas
+        .iter()
+        .filter_map(|replica| Some(format!("{}: {}", replica.id, replica.problem.as_ref()?)));
+    let pending = deployment.pending_reason.iter().map(|reason| format!("pending: {reason}"));
+    // Each attempt passes through several states that all repeat its cause.
+    let is_news = |line: &String| !deployment.setbacks.iter().any(|it| line.contains(&it.cause));
+    let setbacks = deployment.setbacks.iter().map(why::setback);
+    pending.chain(problems).filter(is_news).chain(setbacks).collect()
 }

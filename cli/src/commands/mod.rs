@@ -2,6 +2,7 @@
 
 mod access;
 pub mod apply;
+mod batch;
 mod cluster;
 mod env;
 mod follow;
@@ -78,6 +79,13 @@ pub enum Command {
         /// Only this replica.
         #[arg(long)]
         replica: Option<ReplicaId>,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Run a model over files.
+    Batch {
+        #[command(subcommand)]
+        command: batch::Batch,
         #[command(flatten)]
         scope: Scope,
     },
@@ -160,6 +168,7 @@ impl Command {
             }
             Self::Recommend(command) => command.run().await?,
             Self::Gpus(command) => command.run(&mut client()?).await?,
+            Self::Batch { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Metric { command, scope } => command.run(&mut scope.client()?).await?,
             Self::Token(command) => command.run(&mut client()?).await?,
             Self::Secret { command, scope } => command.run(&mut scope.client()?).await?,

@@ -36,7 +36,7 @@ impl Progress {
         self.is_news(text, Instant::now()).then(|| format!("{id}: {text}{others}"))
     }
 
-    fn is_news(&mut self, text: &str, now: Instant) -> bool {
+    pub fn is_news(&mut self, text: &str, now: Instant) -> bool {
         let activity: String = text.chars().take_while(|c| c.is_alphabetic()).collect();
         if !self.activities.contains(&activity) {
             self.activities.push(activity);

@@ -5,7 +5,7 @@ use berth_model::ids::Key;
 use berth_model::state::HostMode;
 use berth_model::units::Memory;
 
-use super::{gpus, why};
+use super::{batch, gpus, why};
 use crate::terminal::{percent, table, word};
 
 pub fn render(status: &Status) -> String {
@@ -23,6 +23,7 @@ pub fn render(status: &Status) -> String {
         table(hosts, status.hosts.iter().map(host_row)),
         gpus::device_table(&status.hosts),
         table(deployments, status.deployments.iter().map(deployment_row)),
+        batch::job_table(&status.jobs),
     ];
     let mut sections: Vec<_> = tables.into_iter().filter(|table| table.contains('\n')).collect();
     sections.push(remarks(status).join("\n"));

@@ -13,7 +13,7 @@ use crate::access::{MemberRole, Role};
 use crate::hardware::{DeviceId, GpuType, MigProfile};
 use crate::ids::{Name, ReplicaId};
 use crate::report::Failure;
-use crate::state::{Automation, HostMode};
+use crate::state::{Automation, HostMode, JobState};
 use crate::units::Timestamp;
 
 /// On any answer from a scheduler that could not confirm that it is up to date.
@@ -36,6 +36,9 @@ pub struct Status {
     pub gateways: Vec<GatewayStatus>,
     pub hosts: Vec<HostStatus>,
     pub deployments: Vec<DeploymentStatus>,
+    /// All that have not ended, and the latest few that have.
+    #[serde(default)]
+    pub jobs: Vec<JobStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -392,4 +395,35 @@ pub struct QuotaStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ErrorBody {
     pub error: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobStatus {
+    /// Also that of the deployment that has its replicas.
+    pub name: Name,
+    pub project: Name,
+    pub location: Name,
+    pub display_name: String,
+    pub model: Name,
+    pub state: JobState,
+    pub succeeded: u64,
+    pub failed: u64,
+    /// Of instances, once they have been counted.
+    pub total: Option<u64>,
+    pub output: String,
+    pub error: Option<String>,
+    /// The first few things that went wrong without ending it.
+    pub troubles: Vec<String>,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+}
+
+/// Where the Vertex API has a model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Whereabouts {
+    pub project: Name,
+    /// A spec's model is in every one.
+    pub location: Option<Name>,
 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::Secret;
+use crate::batch::JobAssignment;
 use crate::hardware::{Booking, DeviceId};
-use crate::ids::{Name, NodeId, ReplicaId, Stamp};
+use crate::ids::{Key, Name, NodeId, ReplicaId, Stamp};
+use crate::json_inside::Json;
 use crate::spec::{MetricSource, Scaling, Scrape, Template};
 
 /// The whole set. Whatever else runs on the host is to be drained.
@@ -19,6 +21,8 @@ pub struct Assignments {
     pub barred: BTreeSet<NodeId>,
     /// When an operator last cleared each card's quarantine. A new number is a new order.
     pub cleared: BTreeMap<DeviceId, u64>,
+    #[serde(with = "crate::format::since_3")]
+    pub jobs: BTreeMap<Key, Json<JobAssignment>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

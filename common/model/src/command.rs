@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{MemberRole, Secret, TokenHash};
+use crate::batch::JobChange;
 use crate::edit::{Annex, Edit, Kind};
 use crate::hardware::{Booking, DeviceId, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
@@ -68,6 +69,8 @@ pub enum Command {
     },
     SetMachineTypes(#[serde(with = "crate::json_inside")] MachineChange),
     SetProject(Name, #[serde(with = "crate::json_inside")] ProjectChange),
+    /// What the control loop has decided for batch jobs.
+    Advance(#[serde(with = "crate::json_inside")] Vec<(Key, Vec<JobChange>)>),
 }
 
 /// The newest cluster version that this release understands.
@@ -81,7 +84,10 @@ impl Command {
             // No wildcard, so that a new variant cannot be left out.
             Self::Apply { specs, .. } => specs.iter().map(Spec::since_version).fold(1, u32::max),
             Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
-            Self::Edit { .. } | Self::SetMachineTypes(_) | Self::SetProject(..) => 3,
+            Self::Advance(_)
+            | Self::Edit { .. }
+            | Self::SetMachineTypes(_)
+            | Self::SetProject(..) => 3,
             // Policy makes the changes of version 2 only in a cluster that has reached it.
             Self::Delete(_)
             | Self::CreateJoinToken(..)

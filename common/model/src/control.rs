@@ -31,6 +31,9 @@ pub trait Control: Send + Sync {
     async fn until_routed(&self, revision: u64);
 
     fn status(&self, deployment: &Key) -> Option<DeploymentStatus>;
+
+    /// Whether this is `berth dev`, whose callers own its host.
+    fn is_dev(&self) -> bool;
 }
 
 pub struct Session {

@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::batch::NewJob;
 use crate::ids::{Key, Name};
 use crate::spec::{Settings, Spec};
 
@@ -92,6 +93,13 @@ pub enum Edit {
         deployment: Name,
         operation: u64,
     },
+    CreateJob(Box<NewJob>),
+    CancelJob {
+        job: Name,
+    },
+    DeleteJob {
+        job: Name,
+    },
 }
 
 impl Edit {
@@ -110,6 +118,9 @@ impl Edit {
             Self::Mutate { deployment, .. } => ("mutate", deployment),
             Self::Undeploy { deployment, .. } => ("undeploy", deployment),
             Self::Cancel { deployment, .. } => ("cancel an operation on", deployment),
+            Self::CreateJob(job) => ("create batch job", &job.spec.name),
+            Self::CancelJob { job } => ("cancel batch job", job),
+            Self::DeleteJob { job } => ("delete batch job", job),
         };
         format!("{verb} {}", Key { project: project.clone(), name: name.clone() })
     }
@@ -158,6 +169,7 @@ pub enum Kind {
     Deployment,
     MachineType,
     Setting,
+    Job,
 }
 
 impl fmt::Display for Kind {
@@ -167,6 +179,7 @@ impl fmt::Display for Kind {
             Self::ModelVersion => "model version",
             Self::Endpoint => "endpoint",
             Self::Deployment => "deployment",
+            Self::Job => "batch job",
             Self::MachineType => "machine type",
             Self::Setting => "project setting",
         })

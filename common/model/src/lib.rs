@@ -4,6 +4,7 @@
 pub mod access;
 pub mod api;
 pub mod assignment;
+pub mod batch;
 pub mod command;
 pub mod control;
 pub mod edit;

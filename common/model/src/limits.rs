@@ -70,3 +70,18 @@ pub const OPERATIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 pub const MAX_MACHINE_TYPES: usize = 1000;
 /// Registries, bucket prefixes and storage roots together.
 pub const MAX_SETTINGS_PER_PROJECT: usize = 256;
+
+pub const MAX_UNFINISHED_JOBS: usize = 1000;
+/// Of those that have ended.
+pub const JOBS_KEPT: usize = 1000;
+pub const JOB_TROUBLES_KEPT: usize = 20;
+/// The log records each.
+pub const MAX_SHARDS: u32 = 4000;
+/// A replica that fails this many tasks in a row gets no more. So often is publishing tried, too.
+pub const SETBACKS_PER_WORKER: u32 = 3;
+pub const MAX_URIS_PER_JOB: usize = 1000;
+/// Each of its hosts holds their list.
+pub const MAX_FILES_PER_JOB: usize = 10_000;
+pub const MAX_BATCH_SIZE: u32 = 10_000;
+/// A line or row of a job's input.
+pub const MAX_RECORD_BYTES: usize = 10 << 20;

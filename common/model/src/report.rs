@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Outcomes;
 use crate::hardware::{DeviceId, Inventory};
 use crate::ids::{Key, Name, ReplicaId, Stamp};
 use crate::spec::Download;
@@ -19,6 +20,9 @@ pub struct HostReport {
     /// Every replica that is assigned here or still has a process here. An adopted one is left out
     /// until its supervisor answers, unless it is to stop.
     pub replicas: BTreeMap<ReplicaId, ReplicaReport>,
+    /// An agent of an earlier format runs no batch job.
+    #[serde(with = "crate::format::since_3")]
+    pub jobs: Option<Outcomes>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +115,13 @@ pub struct Failure {
 impl Failure {
     pub fn without_log(message: impl Into<String>) -> Self {
         Self { message: message.into(), log: Vec::new() }
+    }
+
+    /// As one text.
+    pub fn with_last_words(&self) -> String {
+        const LINES: usize = 10;
+        let last = &self.log[self.log.len().saturating_sub(LINES)..];
+        last.iter().fold(self.message.clone(), |text, line| format!("{text}\n{line}"))
     }
 }
 

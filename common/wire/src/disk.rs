@@ -113,7 +113,7 @@ pub fn unseal<T: DeserializeOwned>(newest: u8, bytes: &[u8]) -> Result<T> {
 
 impl Record for berth_model::assignment::Assignments {
     const FILE: &str = "assignments";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 }
 
 impl Record for berth_model::routes::RouteTable {

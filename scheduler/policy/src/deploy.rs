@@ -81,7 +81,7 @@ fn never_ready<'a>(
     starting.filter_map(move |replica| Some((*replica, &view.report(replica)?.life)))
 }
 
-fn hopeless<'a>(view: View<'a>, replicas: &[&'a Replica]) -> impl Iterator<Item = Failure> {
+pub fn hopeless<'a>(view: View<'a>, replicas: &[&'a Replica]) -> impl Iterator<Item = Failure> {
     never_ready(view, replicas).filter_map(move |(replica, life)| {
         let failure = life.last_failure.as_ref()?;
         let what = match life.condition {

@@ -15,6 +15,7 @@ pub struct ControlLoop {
     pub awaited_index: u64,
     due: BTreeSet<Key>,
     pending: BTreeSet<Key>,
+    jobs_due: BTreeSet<Key>,
     unrecorded: BTreeSet<NodeId>,
     losses: LossWatch,
     unmarked: Vec<(NodeId, bool)>,
@@ -28,6 +29,7 @@ impl ControlLoop {
             awaited_index: 0,
             due: view.state.deployments.keys().cloned().collect(),
             pending: BTreeSet::new(),
+            jobs_due: view.state.jobs.keys().cloned().collect(),
             losses: LossWatch::new(view.now),
             unmarked: Vec::new(),
             unremembered: Vec::new(),
@@ -44,6 +46,9 @@ impl ControlLoop {
         let before = view.host(id);
         if before.is_none() {
             self.due.append(&mut self.pending);
+        }
+        if before.is_none_or(|before| before.jobs != report.jobs) {
+            self.jobs_due.extend(report.jobs.iter().flat_map(|jobs| jobs.keys().cloned()));
         }
         for replica in host.iter().flat_map(|host| &host.replicas) {
             let life_in =
@@ -75,6 +80,11 @@ impl ControlLoop {
         self.unmarked = self.losses.review(view);
     }
 
+    /// A host that goes silent brings no event.
+    pub fn review_jobs(&mut self, view: View) {
+        self.jobs_due.extend(view.state.unfinished_jobs().map(|(key, ..)| key.clone()));
+    }
+
     pub fn review_memories(&mut self, view: View) {
         self.unremembered = berth_policy::unremembered(view);
     }
@@ -96,12 +106,18 @@ impl ControlLoop {
         if !hosts.is_empty() {
             return Some(Command::RecordHosts(hosts));
         }
+        let jobs = self.due.iter().filter(|key| view.state.jobs.contains_key(*key));
+        self.jobs_due.extend(jobs.cloned());
         while !self.due.is_empty() {
             let mut plan = berth_policy::plan(view, &mut self.due);
             self.pending.append(&mut plan.pending);
             if !plan.decisions.is_empty() {
                 return Some(Command::Decide(plan.decisions));
             }
+        }
+        let advances = berth_policy::plan_jobs(view, &mut self.jobs_due);
+        if !advances.is_empty() {
+            return Some(Command::Advance(advances));
         }
         let remembered = std::mem::take(&mut self.unremembered);
         (!remembered.is_empty()).then_some(Command::Remember(remembered))

@@ -163,6 +163,7 @@ impl Core {
             control.plan_again(self.seen.sample(state, now));
             let view = View { state, seen: &self.seen, now };
             control.review_losses(view);
+            control.review_jobs(view);
             control.review_memories(view);
         } else if !trails_reports(self.view(now), reported_stamp) {
             self.seen.sample(self.consensus.state(), now);

@@ -128,11 +128,10 @@ impl Subscribers {
     fn send_assignments(&self, state: &State, host: NodeId) {
         let Some(agent) = self.get(host) else { return };
         let Some(mut assignments) = state.assignments(host) else { return };
-        for secret in assignments
-            .replicas
-            .values_mut()
-            .flat_map(|each| each.secrets.values_mut().chain(each.credentials.values_mut()))
-        {
+        let of_jobs = assignments.jobs.values_mut().flat_map(|job| job.0.keys_mut());
+        let of_replicas = (assignments.replicas.values_mut())
+            .flat_map(|each| each.secrets.values_mut().chain(each.credentials.values_mut()));
+        for secret in of_replicas.chain(of_jobs) {
             secret.0 =
                 self.cluster_key.open(&secret.0).expect("every scheduler has the one cluster key");
         }

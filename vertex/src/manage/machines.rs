@@ -1,5 +1,6 @@
 //! A `MachineSpec`, and the size that it stands for.
 
+use berth_model::hardware::GpuType;
 use berth_model::machines::{MachineRequest, USUAL_MACHINE_TYPE, check_location};
 use berth_model::spec::{GpuAmount, Resources};
 use berth_model::state::State;
@@ -70,14 +71,17 @@ pub fn describe(resources: &Resources) -> pb::MachineSpec {
     let machine_type = resources.machine_type.as_ref().map(ToString::to_string).unwrap_or_default();
     let mut spec = pb::MachineSpec { machine_type, ..Default::default() };
     let Some(gpu) = &resources.gpu else { return spec };
-    let mut known =
-        (1..=u8::MAX).filter_map(|it| pb::AcceleratorType::try_from(i32::from(it)).ok());
-    let kind = known.find(|it| it.as_str_name().parse().ok() == gpu.kind);
-    spec.set_accelerator_type(kind.unwrap_or_default());
+    spec.set_accelerator_type(gpu.kind.as_ref().and_then(accelerator_of).unwrap_or_default());
     (spec.accelerator_count, spec.gpu_partition_size) = match &gpu.amount {
         GpuAmount::Whole(count) => (*count as i32, String::new()),
         GpuAmount::Mig(profile) => (1, profile.to_string()),
         GpuAmount::Share(_) => (1, String::new()),
     };
     spec
+}
+
+pub fn accelerator_of(kind: &GpuType) -> Option<pb::AcceleratorType> {
+    let mut known =
+        (1..=u8::MAX).filter_map(|it| pb::AcceleratorType::try_from(i32::from(it)).ok());
+    known.find(|it| it.as_str_name().parse().as_ref() == Ok(kind))
 }

@@ -1,7 +1,7 @@
 //! Models, endpoints, deployments and their operations. Only `calls` waits for anything: the rest
 //! are functions from a request and the state to an edit, or from the state to a reply.
 
-mod calls;
+pub(crate) mod calls;
 pub mod container;
 mod deploys;
 mod endpoints;
@@ -13,7 +13,7 @@ mod metrics;
 mod models;
 mod mutations;
 mod probes;
-mod receipts;
+pub(crate) mod receipts;
 pub mod resources;
 mod scaling;
 #[cfg(test)]

@@ -34,6 +34,7 @@ pub enum Work {
     Deploy(Deployed),
     Mutate(Deployed),
     Undeploy,
+    DeleteJob,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +65,7 @@ impl Receipt {
             Work::UploadModel | Work::DeleteModel => {
                 ModelName::of(parent, &self.subject).to_string()
             }
+            Work::DeleteJob => parent.to_string(),
             _ => EndpointName::of(parent, &self.subject).to_string(),
         }
     }
@@ -127,7 +129,7 @@ impl Receipt {
                 to.pack(&pb::MutateDeployedModelOperationMetadata { generic_metadata })
             }
             Work::Undeploy => to.pack(&pb::UndeployModelOperationMetadata { generic_metadata }),
-            Work::DeleteModel | Work::DeleteEndpoint => {
+            Work::DeleteModel | Work::DeleteEndpoint | Work::DeleteJob => {
                 to.pack(&pb::DeleteOperationMetadata { generic_metadata })
             }
         }
@@ -164,7 +166,7 @@ impl Receipt {
                 to.pack(&pb::MutateDeployedModelResponse { deployed_model: deployed(it)? })
             }
             Work::Undeploy => to.pack(&pb::UndeployModelResponse {}),
-            Work::DeleteModel | Work::DeleteEndpoint => to.pack(&()),
+            Work::DeleteModel | Work::DeleteEndpoint | Work::DeleteJob => to.pack(&()),
         })
     }
 }

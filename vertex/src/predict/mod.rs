@@ -13,6 +13,7 @@ mod values;
 pub use describe::describe;
 pub use instances::predict;
 pub use raw::{Invoked, invoke, raw};
+pub use values::AsJson;
 
 /// Of a request, and of an answer that is not passed on as it comes.
 const PAYLOAD_BYTES: usize = 10 << 20;

@@ -86,7 +86,7 @@ impl Bucket {
         let builder = builder
             .with_bucket_name(bucket)
             .with_client_options(ClientOptions::new())
-            .with_retry(no_retries())
+            .with_retry(retries(&http))
             .with_http_connector(Connector { http, as_host: matches!(access, Access::Host) });
         let regionless = artifact.region.is_none().then(|| builder.clone());
         Ok(Self { regionless, ..Self::new(Arc::new(builder.build()?), endpoint, bucket, key)? })
@@ -112,7 +112,7 @@ impl Bucket {
             .with_base_url(endpoint.as_deref().unwrap_or(CLOUD_STORAGE))
             .with_bucket_name(bucket)
             .with_client_options(ClientOptions::new())
-            .with_retry(no_retries())
+            .with_retry(retries(&http))
             .with_http_connector(Connector { http, as_host: matches!(access, Access::Host) })
             .build();
         // The library's message can quote the secret.
@@ -229,7 +229,7 @@ impl Bucket {
         Ok(found.into_stream().err_into().boxed())
     }
 
-    fn store(&self) -> Arc<dyn ObjectStore> {
+    pub(super) fn store(&self) -> Arc<dyn ObjectStore> {
         self.store.lock().clone()
     }
 }
@@ -247,7 +247,7 @@ fn item(object: ObjectMeta, path: PathBuf) -> Item {
 }
 
 /// Some stores quote it in headers but not in listings.
-fn version(object: &ObjectMeta) -> Option<String> {
+pub(super) fn version(object: &ObjectMeta) -> Option<String> {
     object.e_tag.as_ref().map(|tag| tag.trim_matches('"').to_owned()).filter(|tag| !tag.is_empty())
 }
 
@@ -255,7 +255,7 @@ fn key_of(file: &Item) -> Result<Key> {
     parse_key(&file.origin.to_string_lossy())
 }
 
-fn parse_key(text: &str) -> Result<Key> {
+pub(super) fn parse_key(text: &str) -> Result<Key> {
     Key::parse(text)
         .map_err(|_| Failure::Fatal(format!("{text:?} is not a key that can be fetched")))
 }
@@ -273,7 +273,6 @@ fn sound_url(text: &str) -> Result<String> {
         .ok_or(Failure::Fatal("its endpoint must be a URL, like https://store.example:9000".into()))
 }
 
-/// Callers retry, and know when an earlier copy makes waiting pointless.
-fn no_retries() -> RetryConfig {
-    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+fn retries(http: &Http) -> RetryConfig {
+    RetryConfig { max_retries: http.retries, ..RetryConfig::default() }
 }

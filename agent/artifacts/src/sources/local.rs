@@ -22,7 +22,7 @@ use crate::listing::{Item, Listing, check_count};
 const READ_BYTES: u64 = 1 << 20;
 /// Looked at in one go, and so within one timeout.
 const BATCH: usize = 256;
-const MAX_DEPTH: usize = 64;
+pub(super) const MAX_DEPTH: usize = 64;
 
 pub struct Roots {
     pub allowed: Vec<PathBuf>,
@@ -31,14 +31,14 @@ pub struct Roots {
 }
 
 /// A handle that cannot read, so taking it neither waits on a FIFO nor wakes a device.
-struct Found {
-    real: PathBuf,
-    handle: File,
-    metadata: Metadata,
+pub(super) struct Found {
+    pub real: PathBuf,
+    pub handle: File,
+    pub metadata: Metadata,
 }
 
 impl Roots {
-    fn find(&self, path: &Path) -> Result<Found> {
+    pub(super) fn find(&self, path: &Path) -> Result<Found> {
         let is_allowed = |path: &Path| {
             let holds =
                 |root: &PathBuf| root.canonicalize().is_ok_and(|root| path.starts_with(root));
@@ -71,17 +71,17 @@ impl Found {
     }
 
     /// Names what the handle has, whatever has become of its path.
-    fn pinned(&self) -> PathBuf {
+    pub(super) fn pinned(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
     }
 }
 
-fn version(real: &Path, found: &Metadata) -> Option<String> {
+pub(super) fn version(real: &Path, found: &Metadata) -> Option<String> {
     let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
     found.is_file().then(|| format!("{real:?} {} {times:?}", found.len()))
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
+pub(super) fn unreadable(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| {
         let message = format!("cannot read {path:?}: {error}");
         match error.kind() {
@@ -184,7 +184,7 @@ impl Local {
 }
 
 /// A network file system can hang.
-async fn within<T: Send + 'static>(
+pub(super) async fn within<T: Send + 'static>(
     limit: Duration,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

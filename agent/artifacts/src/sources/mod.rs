@@ -3,6 +3,7 @@
 pub mod aws_keys;
 pub mod bucket;
 mod local;
+pub mod storage;
 mod store_client;
 mod web;
 

@@ -35,9 +35,14 @@ impl HttpConnector for Connector {
 #[async_trait::async_trait]
 impl HttpService for Http {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let wrap = |failure| HttpError::new(HttpErrorKind::Unknown, failure);
+        let wrap = |failure| match failure {
+            // The kind that the library tries again, whatever the method.
+            Failure::Unreachable(_) => HttpError::new(HttpErrorKind::Connect, failure),
+            _ => HttpError::new(HttpErrorKind::Unknown, failure),
+        };
         let is_listing = request.uri().query().is_some_and(|query| query.contains("list-type"));
-        let request = request.map(|body| body.as_bytes().cloned().unwrap_or_default());
+        let (head, body) = request.into_parts();
+        let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
         let request = request.try_into().map_err(broken).map_err(wrap)?;
         let response =
             http::Response::<reqwest::Body>::from(self.send(request).await.map_err(wrap)?);

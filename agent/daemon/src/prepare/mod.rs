@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use berth_artifacts::{Cache, Credentials, Held, Progress, Rules};
+use berth_artifacts::{Cache, Credentials, Held, Progress, Rules, Storage};
 use berth_engine::{Bind, Engine, Login, Pulled, gpus};
 use berth_model::access::Secret;
 use berth_model::assignment::Assignment;
@@ -65,6 +65,12 @@ impl Preparer {
 
     pub fn engine(&self) -> Result<String, String> {
         self.engine.borrow().as_ref().map(|engine| engine.name.clone()).map_err(Clone::clone)
+    }
+
+    pub fn storage(&self) -> Storage {
+        let open = self.hosting.allowed_paths.iter().filter(|allowed| allowed.writable);
+        let anywhere = self.hosting.dev.then(|| "/".into());
+        self.artifacts.storage(open.map(|it| it.root.clone()).chain(anywhere).collect())
     }
 
     pub fn downloads(&self) -> BTreeSet<Download> {

@@ -136,6 +136,10 @@ impl Runtime {
         self.controls.get(replica).map(|controls| controls.cpu_asked)
     }
 
+    pub fn storage(&self) -> berth_artifacts::Storage {
+        self.preparer.storage()
+    }
+
     pub fn downloads(&self) -> BTreeSet<Download> {
         self.preparer.downloads()
     }
@@ -163,6 +167,7 @@ impl Runtime {
                 logging: assignment.logging,
                 gpu_busy: false,
                 scaling: assignment.scaling.clone(),
+                has_batch_work: false,
             },
             trust,
             devices: Vec::new(),

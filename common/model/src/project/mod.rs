@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::storage::{BucketAccess, BucketLogin, StoragePath};
 use crate::access::Secret;
+use crate::batch::Order;
 use crate::command::Rejection;
 use crate::edit::Kind;
 use crate::limits::MAX_SETTINGS_PER_PROJECT;
@@ -53,8 +54,12 @@ pub enum ProjectChange {
 impl ProjectSettings {
     /// That of the longest prefix. With none, a bucket is read and written anonymously.
     pub fn access_to(&self, path: &StoragePath) -> Option<&BucketAccess> {
+        self.bucket_of(path).map(|(_, access)| access)
+    }
+
+    fn bucket_of(&self, path: &StoragePath) -> Option<(&StoragePath, &BucketAccess)> {
         // A prefix sorts before all that it holds.
-        self.buckets.iter().rev().find(|(prefix, _)| prefix.holds(path)).map(|(_, access)| access)
+        self.buckets.iter().rev().find(|(prefix, _)| prefix.holds(path))
     }
 
     /// The root that lets a batch job use `path`. Links under a `file://` root are for the host to
@@ -68,6 +73,12 @@ impl ProjectSettings {
                 roots.join(", ")
             )
         })
+    }
+
+    /// All that a batch job's hosts may know.
+    pub(crate) fn needed_for(&self, order: &Order) -> Self {
+        let used = order.places().filter_map(|place| self.bucket_of(&place.path));
+        Self { buckets: used.map(|(at, it)| (at.clone(), it.clone())).collect(), ..Self::default() }
     }
 
     pub(crate) fn changed(&self, change: &ProjectChange) -> Result<Self, Rejection> {

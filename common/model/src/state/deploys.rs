@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::edits::{require_current, require_room};
 use super::operations::Aftermath;
-use super::{Applying, Deployment, Ending, Phase, State};
+use super::{Applying, Deployment, Ending, JobEnding, Phase, State};
+use crate::batch::Fault;
 use crate::command::{ApplyEffect, Rejection};
 use crate::edit::{Annex, Deploy, Kind, TrafficSplit};
 use crate::ids::{Key, Name};
@@ -21,6 +22,8 @@ pub enum Origin {
     #[default]
     Spec,
     Deployed(Box<Listing>),
+    /// The batch job with the same key. It has no endpoint.
+    Job,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +42,7 @@ impl Deployment {
     pub fn listing(&self) -> Option<&Listing> {
         match &*self.origin {
             Origin::Deployed(listing) => Some(listing),
-            Origin::Spec => None,
+            Origin::Spec | Origin::Job => None,
         }
     }
 
@@ -64,7 +67,8 @@ impl State {
         &'a self,
         endpoint: &'a Key,
     ) -> impl Iterator<Item = (&'a Key, &'a Deployment)> {
-        self.deployments_in(&endpoint.project).filter(|(_, it)| it.endpoint == endpoint.name)
+        self.deployments_in(&endpoint.project)
+            .filter(|(_, it)| it.endpoint == endpoint.name && *it.origin != Origin::Job)
     }
 
     fn standing(&self, key: &Key) -> Result<&Deployment, Rejection> {
@@ -182,6 +186,11 @@ impl State {
 
     /// Tells a deployment's operation and endpoint how its deploy has ended.
     pub(super) fn conclude(&mut self, key: &Key, failure: Option<Failure>, entry: &mut Applying) {
+        let deployment = &self.deployments[key];
+        if let (Origin::Job, Phase::Failed(failure)) = (&*deployment.origin, &deployment.phase) {
+            let ending = JobEnding::Failed(Fault::Replica, failure.with_last_words());
+            return self.settle_job(key, ending, entry);
+        }
         self.end_operation(key, failure.map_or(Ending::Succeeded, Ending::Failed), entry);
         let deployment = self.deployment_mut(key);
         let Origin::Deployed(listing) = &mut deployment.origin.0 else { return };

@@ -62,6 +62,9 @@ impl State {
             Edit::Cancel { deployment, operation } => {
                 self.cancel(&key(deployment), operation, entry)
             }
+            Edit::CreateJob(job) => self.create_job(&project, *job, entry)?,
+            Edit::CancelJob { job } => self.cancel_job(&key(job), entry)?,
+            Edit::DeleteJob { job } => self.delete_job(&key(job))?,
         }
         let Some(receipt) = receipt else { return Ok(Outcome::Done) };
         self.start_operation(project, receipt, aftermath, entry);

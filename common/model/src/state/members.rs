@@ -131,7 +131,7 @@ impl State {
         self.members.remove(&id);
         self.removed.insert(id, role);
         entry.touched.schedulers |= role != MemberRole::Agent;
-        // Supervisors never admit an agent, so they need to hear only of the others.
+        // Supervisors admit no other host's agent, so they need to hear only of the rest.
         if role != MemberRole::Agent {
             for host in self.hosts.keys().copied().collect::<Vec<_>>() {
                 self.touch_assignments(host, entry);

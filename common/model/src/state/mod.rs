@@ -8,6 +8,7 @@ mod changes;
 mod deploys;
 mod edits;
 mod endpoints;
+mod jobs;
 mod members;
 mod models;
 mod operations;
@@ -17,6 +18,7 @@ mod publish;
 mod quota;
 mod setbacks;
 mod specs;
+mod tasks;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -28,6 +30,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::deploys::{Listing, Origin};
 pub use self::endpoints::{Endpoint, EndpointDetails};
+pub use self::jobs::{Job, JobEnding, JobState, Work, job_id, job_name};
 pub use self::models::{DEFAULT_ALIAS, ModelVersion, StoredModel, UploadedModel};
 pub use self::operations::{Ending, Operation};
 pub use self::past::{Level, Minute, Past};
@@ -85,6 +88,8 @@ pub struct State {
     /// Those of which an admin has set something.
     #[serde(with = "crate::format::since_3")]
     pub projects: OrdMap<Name, Arc<Json<ProjectSettings>>>,
+    #[serde(with = "crate::format::since_3")]
+    pub jobs: OrdMap<Key, Arc<Json<Job>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -365,6 +370,9 @@ impl State {
                 Arc::make_mut(&mut self.machine_types).0.change(change)?;
             }
             Command::SetProject(project, change) => self.set_project(project, change, entry)?,
+            Command::Advance(jobs) => {
+                jobs.into_iter().for_each(|(key, changes)| self.advance_job(key, changes, entry))
+            }
             Command::Decide(decisions) => {
                 for decision in decisions {
                     self.apply_decision(decision, entry);

@@ -12,6 +12,7 @@ use crate::routes::{Directory, Queueing, Route, RouteUpdate, Served, Split, Targ
 impl State {
     /// `None` for a host that is not recorded, and after a restore: silence never means stop.
     pub fn assignments(&self, host: NodeId) -> Option<Assignments> {
+        let jobs = self.jobs_on(host);
         let host = self.hosts.get(&host).filter(|_| self.automation != Automation::Restored)?;
         let replicas = (host.replicas.iter().map(|id| &self.replicas[id]))
             .filter(|replica| !replica.is_stopping())
@@ -41,6 +42,7 @@ impl State {
             replicas,
             barred,
             cleared: host.cleared.clone(),
+            jobs,
         })
     }
 

@@ -50,6 +50,7 @@ impl State {
     fn require_free_for_spec(&self, key: &Key) -> Result<(), Rejection> {
         let taken = [
             (Kind::Model, self.uploaded_model(key).is_ok()),
+            (Kind::Job, self.jobs.contains_key(key)),
             (Kind::Endpoint, self.endpoint_details(key).is_ok()),
             (
                 Kind::Deployment,
@@ -208,6 +209,7 @@ impl State {
         match (&deployment.phase, &*deployment.origin) {
             (Phase::Deleting, _) => {}
             (_, Origin::Deployed(_)) => self.undeploy(key, None, entry)?,
+            (_, Origin::Job) => self.cancel_job(key, entry)?,
             (_, Origin::Spec) => {
                 self.require_unused(key, None)?;
                 self.endpoints.remove(key);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_model::access::MemberRole;
+use berth_model::batch::Outcomes;
 use berth_model::command::{CLUSTER_VERSION, Command, Rejection};
 use berth_model::hardware::{DeviceId, Geometry, Gpu, Inventory, Mig, Partition, Shape, Slicing};
 use berth_model::ids::{Key, Name, NodeId, ReplicaId};
@@ -38,6 +39,8 @@ pub struct Fleet {
     /// What ready replicas scrape, unless `metrics_of` names them.
     pub metrics: Scraped,
     pub metrics_of: BTreeMap<ReplicaId, Scraped>,
+    /// Of each host's batch tasks.
+    pub outcomes: BTreeMap<NodeId, Outcomes>,
     pub gateways: [Gateway; 2],
 }
 
@@ -118,6 +121,7 @@ impl Fleet {
             host_use: BTreeMap::new(),
             metrics: BTreeMap::new(),
             metrics_of: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
             gateways: Default::default(),
         };
         for (id, (zone, gpus)) in (0..).zip(hosts) {
@@ -214,6 +218,10 @@ impl Fleet {
         let decisions = crate::plan(self.view(), &mut due).decisions;
         let changed = !decisions.is_empty();
         self.commit(Command::Decide(decisions));
+        let mut due = self.state.jobs.keys().cloned().collect();
+        let advances = crate::plan_jobs(self.view(), &mut due);
+        let changed = changed || !advances.is_empty();
+        self.commit(Command::Advance(advances));
         changed
     }
 
@@ -261,6 +269,7 @@ impl Fleet {
                 stamp: assignments.stamp,
                 usage: self.host_use.get(id).cloned().unwrap_or_default(),
                 replicas: replicas.collect(),
+                jobs: Some(self.outcomes.get(id).cloned().unwrap_or_default()),
             };
             self.seen.hear(*id, Arc::new(report), self.now);
         }

@@ -10,6 +10,7 @@ mod faults;
 mod fleet;
 mod hints;
 mod hosts;
+mod jobs;
 mod machines;
 mod offers;
 mod placing;

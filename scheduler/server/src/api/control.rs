@@ -46,6 +46,7 @@ impl Control for Api {
             Edit::Deploy(deploy) => {
                 self.check_specs(project, std::slice::from_ref(&deploy.spec))?
             }
+            Edit::CreateJob(job) => self.check_specs(project, std::slice::from_ref(&job.spec))?,
             Edit::Mutate { settings, .. } => self.metrics.check(settings).map_err(Denial::Unfit)?,
             _ => {}
         }
@@ -69,6 +70,10 @@ impl Control for Api {
         while any_lags() && began.elapsed() < ROUTING_LIMIT {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
+    }
+
+    fn is_dev(&self) -> bool {
+        self.dev
     }
 
     fn status(&self, key: &Key) -> Option<DeploymentStatus> {

@@ -6,6 +6,7 @@ mod cluster;
 mod control;
 mod deployments;
 mod history;
+mod jobs;
 mod limits;
 mod logs;
 mod machines;
@@ -70,6 +71,9 @@ pub fn router(api: Arc<Api>) -> Router {
         .route("/gpus/{uuid}/quarantine", delete(cluster::clear_quarantine))
         .route("/members/{role}/{name}", delete(cluster::remove_member))
         .route("/pause", put(cluster::set_paused).delete(cluster::set_paused))
+        .route("/jobs", get(jobs::list))
+        .route("/jobs/{name}", get(jobs::show))
+        .route("/models/{name}", get(jobs::find_model))
         .route("/quotas", get(limits::quotas))
         .route("/quotas/{project}", put(limits::set_quota))
         .route("/undeploy-after", put(limits::set_undeploy_after))

@@ -13,6 +13,8 @@ use super::{ApiResult, Caller, Shared};
 use crate::node::{Inner, Node};
 use crate::status;
 
+const ENDED_JOBS_SHOWN: usize = 3;
+
 pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
     caller.require(Role::Read)?;
     let (now, inner) = (steady_now(), api.node.lock());
@@ -47,6 +49,11 @@ pub async fn status(State(api): Shared, caller: Caller) -> ApiResult<Status> {
         gateways,
         hosts,
         deployments: readable.map(|(key, each)| status::deployment(view, key, each)).collect(),
+        jobs: status::jobs(
+            &state,
+            |key| caller.grant.allows(Role::Read, &key.project),
+            ENDED_JOBS_SHOWN,
+        ),
     }))
 }
 

@@ -163,7 +163,7 @@ mod tests {
         let usage = HostUse { strangers, ..HostUse::default() };
         let (stamp, replicas) = Default::default();
         let mut seen = Observations::new(now);
-        seen.hear(id, HostReport { inventory, stamp, usage, replicas }.into(), now);
+        seen.hear(id, HostReport { inventory, stamp, usage, replicas, jobs: None }.into(), now);
         let view = View { state: &State::default(), seen: &seen, now };
         for (project, name) in [(None, Some("train")), (Some("team".parse().unwrap()), None)] {
             let status = host(view, id, &recorded, &Grant { role: Role::Read, project });

@@ -1,6 +1,7 @@
 //! Builds the native API's view of hosts and deployments.
 
 mod hosts;
+mod jobs;
 
 use berth_model::api::{
     DeploymentState, DeploymentStatus, Presence, ReplicaState, ReplicaStatus, ResizeStatus,
@@ -13,6 +14,7 @@ use berth_model::units::{Amount, Load};
 use berth_policy::View;
 
 pub use self::hosts::host;
+pub use self::jobs::{job, jobs};
 
 pub fn presence(heard: bool) -> Presence {
     if heard { Presence::Ready } else { Presence::Suspect }

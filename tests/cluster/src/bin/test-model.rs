@@ -9,6 +9,14 @@
 //! | `hog` | it takes a gigabyte of memory as it starts |
 //! | `finish` | ends the answers of `/stream` and `/hang` |
 //! | `taken` | gains a line for each call of `/tokens`: its query, the replica and the pid |
+//!
+//! `/batch` echoes each instance with its batch's size and parameters, and obeys these fields:
+//!
+//! | field | effect |
+//! |---|---|
+//! | `status` | the whole batch is answered with it |
+//! | `die` | the server exits |
+//! | `wait` | it writes its replica and pid to `NAME-by`, and waits for the file `NAME` |
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -85,6 +93,7 @@ impl Handler for Model {
                     String::from_utf8_lossy(&asked).replacen("instances", "predictions", 1);
                 body::answer(status.map_or(StatusCode::OK, Result::unwrap), answer)
             }
+            "/batch" => predict(request).await,
             "/stream" => stream(Some("first\n")),
             "/hang" => stream(None),
             "/say" => {
@@ -121,6 +130,32 @@ impl Model {
         })
         .to_string()
     }
+}
+
+async fn predict(request: Request<Incoming>) -> Response<Body> {
+    let sent = request.collect().await.unwrap().to_bytes();
+    let sent: serde_json::Value = serde_json::from_slice(&sent).unwrap();
+    let instances = sent["instances"].as_array().unwrap();
+    for instance in instances {
+        if let Some(status) = instance["status"].as_u64() {
+            return body::answer(StatusCode::from_u16(status as u16).unwrap(), "not this one");
+        }
+        if instance["die"] == true {
+            std::process::exit(1);
+        }
+        if let Some(name) = instance["wait"].as_str().filter(|name| !control(name).exists()) {
+            let who =
+                format!("{} {}\n", std::env::var("BERTH_REPLICA").unwrap(), std::process::id());
+            std::fs::write(control(&format!("{name}-by")), who).unwrap();
+            while !control(name).exists() {
+                sleep(POLL).await;
+            }
+        }
+    }
+    let echo =
+        |of| serde_json::json!({"of": of, "among": instances.len(), "with": sent["parameters"]});
+    let predictions: Vec<_> = instances.iter().map(echo).collect();
+    body::answer(StatusCode::OK, format!("{:#}", serde_json::json!({ "predictions": predictions })))
 }
 
 fn stream(first: Option<&'static str>) -> Response<Body> {

@@ -1,6 +1,7 @@
 //! Real `berth` processes on loopback, driven as a user would drive them.
 
 mod access;
+mod batch;
 mod certificates;
 mod concurrency;
 mod deploying;

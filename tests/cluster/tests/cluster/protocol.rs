@@ -110,6 +110,7 @@ async fn an_agent_of_format_1_is_heard_and_sent_what_it_can_read() {
         stamp: assigned.stamp,
         usage: Default::default(),
         replicas: assigned.replicas.into_keys().map(|id| (id, replica.clone())).collect(),
+        jobs: None,
     };
     call.send.write_all(&codec::frame_in(1, &report)).await.unwrap();
     cluster.until("m", "its report shows", |it| it.replicas[0].restarts == 77).await;

@@ -27,7 +27,7 @@ const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 /// Long enough for a change that needs no new replica, and far within any client's deadline.
 const FIRST_HOLD: Duration = Duration::from_millis(200);
 
-fn read<T>(
+pub(crate) fn read<T>(
     call: &Call,
     role: Role,
     parent: &Parent,
@@ -46,7 +46,7 @@ fn doubt(call: &Call, error: Error) -> Error {
 }
 
 /// Works the edit out again for as long as another gets in first.
-async fn commit<T>(
+pub(crate) async fn commit<T>(
     call: &Call,
     parent: &Parent,
     plan: impl Fn(&State) -> Result<(T, Edit)>,
@@ -88,7 +88,7 @@ async fn until_in_force(call: &Call, state: &State, endpoint: &Key) {
 }
 
 /// `plan` gives the id of the model or endpoint, with what is done to it.
-async fn start(
+pub(crate) async fn start(
     call: &Call,
     parent: &Parent,
     plan: impl Fn(&State) -> Result<((Name, Work), Edit)>,

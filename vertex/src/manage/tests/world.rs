@@ -65,6 +65,10 @@ impl Control for Log {
 
     async fn until_routed(&self, _: u64) {}
 
+    fn is_dev(&self) -> bool {
+        false
+    }
+
     fn status(&self, _: &Key) -> Option<DeploymentStatus> {
         None
     }

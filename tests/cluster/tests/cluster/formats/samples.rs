@@ -165,6 +165,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         usage,
         replicas: [(replica(), ReplicaReport { life: life(), usage: used, metrics: metrics() })]
             .into(),
+        jobs: None,
     };
     let assignment = Assignment {
         booking: booking(),
@@ -181,6 +182,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         replicas: [(replica(), assignment)].into(),
         barred: [id].into(),
         cleared: [(device(), 3)].into(),
+        jobs: Default::default(),
     };
     let targets = vec![Target {
         replica: replica(),
@@ -273,7 +275,12 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
             codec::encode(&[
                 FromAgent::Stop(Order::Kill),
                 FromAgent::Trust(trust),
-                FromAgent::Steer(Steering { logging: true, gpu_busy: false, scaling: scaling() }),
+                FromAgent::Steer(Steering {
+                    logging: true,
+                    gpu_busy: false,
+                    scaling: scaling(),
+                    has_batch_work: false,
+                }),
                 FromAgent::Restart("r".into()),
             ]),
         ),

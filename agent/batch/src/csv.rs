@@ -1,0 +1,80 @@
+//! The cells of a row of CSV. Vertex AI takes a quoted cell for text and any other for a number,
+//! and the `csv` crate does not tell which were quoted.
+
+use std::borrow::Cow;
+
+use serde_json::Number;
+use serde_json::value::RawValue;
+
+pub struct Cell<'a> {
+    pub text: Cow<'a, str>,
+    is_quoted: bool,
+}
+
+pub fn cells(mut row: &str) -> Result<Vec<Cell<'_>>, String> {
+    let mut cells = Vec::new();
+    loop {
+        let rest = if let Some(quoted) = row.trim_start_matches(' ').strip_prefix('"') {
+            let (text, rest) = until_closing_quote(quoted).ok_or("a quote is never closed")?;
+            cells.push(Cell { text: text.replace("\"\"", "\"").into(), is_quoted: true });
+            rest.trim_start_matches(' ')
+        } else {
+            let (text, rest) = row.split_at(row.find(',').unwrap_or(row.len()));
+            cells.push(Cell { text: text.trim_matches(' ').into(), is_quoted: false });
+            rest
+        };
+        match rest.strip_prefix(',') {
+            Some(next) => row = next,
+            None if rest.is_empty() => return Ok(cells),
+            None => {
+                let column = cells.len();
+                return Err(format!(
+                    "column {column} goes on after its closing quote: put commas between cells, \
+                     and write a quote inside one twice"
+                ));
+            }
+        }
+    }
+}
+
+fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
+    let mut from = 0;
+    loop {
+        let quote = from + text[from..].find('"')?;
+        match text[quote + 1..].starts_with('"') {
+            true => from = quote + 2,
+            false => return Some((&text[..quote], &text[quote + 1..])),
+        }
+    }
+}
+
+impl Cell<'_> {
+    /// A number that JSON can spell keeps every digit.
+    pub fn json(&self) -> Cow<'_, str> {
+        let number = self.text.parse().ok().and_then(Number::from_f64).filter(|_| !self.is_quoted);
+        match number {
+            Some(_) if serde_json::from_str::<&RawValue>(&self.text).is_ok() => (*self.text).into(),
+            Some(number) => number.to_string().into(),
+            None if self.text.is_empty() && !self.is_quoted => "null".into(),
+            None => serde_json::Value::from(&*self.text).to_string().into(),
+        }
+    }
+}
+
+/// The names in a header row.
+pub fn columns(row: &[u8]) -> Result<Vec<String>, String> {
+    let row = str::from_utf8(row).map_err(|_| crate::instances::NOT_UTF8)?;
+    let cells = cells(row)?;
+    if let [Cell { text, is_quoted: false }] = &cells[..]
+        && let Some(separator) = text.chars().find(|it| [';', '\t', '|'].contains(it))
+    {
+        return Err(format!("its cells are parted by {separator:?}: save it with commas"));
+    }
+    // Taking a row of data for the header would drop it unseen.
+    if cells.iter().all(|cell| !cell.is_quoted && cell.text.parse::<f64>().is_ok())
+        && !cells.iter().zip(0..).all(|(cell, number)| cell.text.parse() == Ok(number))
+    {
+        return Err("its first row holds only numbers: add a header row".into());
+    }
+    Ok(cells.into_iter().map(|cell| cell.text.into()).collect())
+}
