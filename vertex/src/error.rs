@@ -11,8 +11,8 @@ use http::StatusCode;
 
 use crate::pb;
 
-/// A message may quote its request, and gRPC clients take only 8 KiB of headers.
-const MESSAGE_BYTES: usize = 1200;
+/// A message may quote its request, or a model's answer.
+const MESSAGE_BYTES: usize = 8 << 10;
 const FIELD_BYTES: usize = 200;
 
 /// gRPC's numbers.
@@ -101,6 +101,11 @@ impl Error {
     pub(crate) fn at(self, field: &str) -> Self {
         let field = clip(field, FIELD_BYTES);
         if self.field.is_some() { self.under(&field) } else { Self { field: Some(field), ..self } }
+    }
+
+    pub(crate) fn shortened(&self, message_bytes: usize) -> Self {
+        let field = self.field.as_ref().map(|field| clip(field, FIELD_BYTES));
+        Self { field, message: clip(&self.message, message_bytes), ..*self }
     }
 
     pub fn status(&self) -> pb::Status {

@@ -10,7 +10,7 @@ mod target;
 mod tests;
 mod values;
 
-pub use describe::describe;
+pub use describe::{describe, with_models};
 pub use instances::predict;
 pub use raw::{Invoked, invoke, raw};
 pub use values::AsJson;

@@ -116,7 +116,8 @@ impl Target {
         body: Bytes,
     ) -> Result<Response<Body>> {
         // Many model servers cannot read a body whose length is not given.
-        if !body.is_empty() || head.method == Method::POST {
+        let is_expected = head.method == Method::POST || head.headers.contains_key(CONTENT_LENGTH);
+        if is_expected || !body.is_empty() {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
         let answer = self.endpoint.send(self.split, path, Request::from_parts(head, body));

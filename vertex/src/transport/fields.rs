@@ -52,7 +52,7 @@ pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8]) -> Result<()> {
 
 /// What to say if the field has a value.
 pub fn refusal(field: &FieldDescriptor) -> Option<Error> {
-    Some(bad(format!("is not supported: {}", mark(field, "refused")?.as_str()?)))
+    Some(bad(format!("not supported: {}", mark(field, "refused")?.as_str()?)))
 }
 
 pub fn is_mask(field: &FieldDescriptor) -> bool {

@@ -18,6 +18,8 @@ use crate::schema::Version;
 
 /// A flag for compression, and a length.
 pub const PREFIX_BYTES: usize = 5;
+/// An error's message travels three times, once escaped, and clients take only 8 KiB of headers.
+const MESSAGE_BYTES: usize = 1000;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 pub fn is_used_by(headers: &HeaderMap) -> bool {
@@ -84,8 +86,9 @@ pub fn trailers(error: Option<&Error>) -> HeaderMap {
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-status", error.map_or(0, |error| error.code as i32).into());
     if let Some(error) = error {
-        let (status, plain) =
-            (error.status(), |text: String| text.try_into().expect("it is ASCII"));
+        let (status, plain) = (error.shortened(MESSAGE_BYTES).status(), |text: String| {
+            text.try_into().expect("it is ASCII")
+        });
         let message = utf8_percent_encode(status.message.trim(), ESCAPED);
         trailers.insert("grpc-message", plain(message.to_string()));
         if !status.details.is_empty() {

@@ -20,6 +20,7 @@ use crate::schema::{self, Version};
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// The SDK polls operations here, whichever version started them.
 const POLLING: &str = "/ui/";
+const MOST_PARAMETERS: usize = 100;
 
 /// The version that a path starts with, and the rest of it.
 pub fn version(path: &str) -> Option<(Version, &str)> {
@@ -79,7 +80,11 @@ pub struct Query {
 impl Query {
     pub fn parse(text: Option<&str>) -> Result<Self> {
         let mut query = Self::default();
-        for (key, value) in form_urlencoded::parse(text.unwrap_or_default().as_bytes()) {
+        let pairs = form_urlencoded::parse(text.unwrap_or_default().as_bytes());
+        if pairs.count() > MOST_PARAMETERS {
+            return Err(bad(format!("a query can have at most {MOST_PARAMETERS} parameters")));
+        }
+        for (key, value) in pairs {
             query.is_from_generated_client |= key == "$alt";
             match (key.strip_prefix('$').unwrap_or(&key), &*value) {
                 ("alt", "json") => {}

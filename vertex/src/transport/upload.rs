@@ -58,6 +58,7 @@ impl<'a> Upload<'a> {
             if whole.is_empty() && self.body.is_none() {
                 return Ok(Some(data).filter(|data| data.len() <= limit));
             }
+            whole.reserve(least as usize - whole.len());
             whole.extend_from_slice(&data);
         }
         Ok((whole.len() <= limit).then(|| whole.into()))

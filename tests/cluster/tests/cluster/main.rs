@@ -29,5 +29,7 @@ mod scaling;
 mod serving;
 mod simulating;
 mod vertex_deploying;
+mod vertex_predicting;
+mod vertex_transports;
 mod waiting;
 mod zero;

@@ -25,7 +25,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 #[derive(Clone)]
 pub struct Caller {
-    address: String,
+    pub address: String,
     tls: Option<TlsConnector>,
     pub token: String,
 }

@@ -3,9 +3,11 @@
 #![allow(dead_code, unused_imports, reason = "each of the two test binaries uses a part")]
 
 mod cluster;
+mod grpc;
 mod http;
 mod network;
 mod sandbox;
+mod vertex;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ pub use self::cluster::{Berth, Cluster, Dev, counts, last_resize, pids};
 pub use self::http::{Caller, Traffic};
 pub use self::network::{Network, assert_isolated};
 pub use self::sandbox::{Output, Sandbox, Service, is_running, signal};
+pub use self::vertex::{PARENT, Vertex, assert_refused};
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

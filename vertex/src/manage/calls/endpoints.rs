@@ -13,12 +13,16 @@ use crate::manage::resources::EndpointName;
 use crate::manage::values::{self, random_id};
 use crate::manage::{deploys, endpoints, mutations, view};
 use crate::names::Parent;
-use crate::pb;
+use crate::{pb, predict};
 
 pub(super) fn show(call: &Call, state: &State, name: &EndpointName) -> Result<pb::Endpoint> {
     let shown = match call.allows(Role::Read, &name.parent.project) {
         true => view::endpoint(state, name, &|key| call.control.status(key))?,
-        false => view::bare_endpoint(state, name)?,
+        false => {
+            let (bare, routes) = (view::bare_endpoint(state, name)?, state.routes([&name.key]));
+            let routes = routes.endpoints.values().flatten();
+            routes.fold(bare, |shown, route| predict::with_models(shown, &name.parent, route))
+        }
     };
     let dns = call.dedicated_dns(&name.parent.project, name.find(state)?.details.as_ref());
     Ok(pb::Endpoint {

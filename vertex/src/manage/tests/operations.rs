@@ -100,8 +100,9 @@ async fn a_token_sees_and_does_only_what_its_role_and_project_allow() {
             world.ask(cancel_operation, operation.clone()).await,
             world.upload(json!({}), json!({})).await,
         ];
-        let sees_models = outcomes[0].as_ref().is_ok_and(|it| it.get("deployedModels").is_some());
-        assert_eq!(sees_models, allowed > 1);
+        let sees =
+            |key| outcomes[0].as_ref().is_ok_and(|it| it["deployedModels"][0].get(key).is_some());
+        assert_eq!([sees("id"), sees("dedicatedResources")], [allowed > 0, allowed > 1]);
         let expected = (0..9).map(|index| (index >= allowed).then_some(Code::PermissionDenied));
         assert!(
             outcomes.map(|it| it.err().map(|error| error.code)).into_iter().eq(expected),
