@@ -1,13 +1,15 @@
 //! Google's own Python SDK and gcloud drive berth. The flows are the scripts beside this file.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{Berth, Cluster, Dev, Sandbox, assert_has, assert_isolated};
+use crate::harness::{Berth, Cluster, Dev, Sandbox, assert_has, assert_isolated, signal, until};
 
 const TRANSPORTS: [&str; 2] = ["grpc", "rest"];
 const GPU_HOSTS: &str = "--simulate a:h100-80gb:8 --simulate a:l4:2";
@@ -136,4 +138,38 @@ async fn requests_shaped_as_in_the_manuals_work() {
 #[tokio::test]
 async fn gcloud_needs_only_the_settings_that_berth_prints() {
     finish(flows(&*dev(GPU_HOSTS).await, "test_gcloud.py", "rest")).await;
+}
+
+#[tokio::test]
+async fn the_sdk_runs_batch_jobs() {
+    on_both_transports("test_batch.py", "").await;
+}
+
+#[tokio::test]
+async fn a_long_job_outlasts_a_killed_replica_and_a_killed_leader() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let data = cluster.sandbox.path("data");
+    fs::create_dir(&data).unwrap();
+    fs::set_permissions(&data, Permissions::from_mode(0o777)).unwrap();
+    for zone in ["a", "b"] {
+        cluster.add_agent(&format!("--zone {zone} --allow-path {}:rw", data.display())).await;
+    }
+    let leader = cluster.leader().await;
+    let mut command = flows(&cluster, "test_long_job.py", "grpc");
+    command.env("DATA", &data).env("FOLLOWER", cluster.scheduler_address((leader + 1) % 3));
+
+    let faults = async {
+        let pid_at = async |gate: &str| {
+            let file = data.join(format!("{gate}.reached"));
+            let pid = async || fs::read_to_string(&file).ok()?.trim().parse().ok();
+            until("a replica is at the gate", pid, Option::is_some).await.unwrap()
+        };
+        signal(pid_at("replica").await, Signal::SIGKILL);
+        cluster.sandbox.write("data/replica.open", "");
+        pid_at("leader").await;
+        assert_eq!(cluster.leader().await, leader);
+        cluster.schedulers[leader].kill();
+        cluster.sandbox.write("data/leader.open", "");
+    };
+    tokio::join!(finish(command), faults);
 }

@@ -85,7 +85,7 @@ def test_a_message_has_the_sdks_fields(ours):
 
 
 @pytest.mark.parametrize("version", [aiplatform_v1, aiplatform_v1beta1])
-@pytest.mark.parametrize("service", ["Model", "Endpoint", "Prediction"])
+@pytest.mark.parametrize("service", ["Model", "Endpoint", "Prediction", "Job"])
 def test_a_method_is_served_if_the_schema_has_its_request(version, service):
     package = version.__name__.replace("aiplatform_", "aiplatform.")
     stubs = client(service, version).transport._stubs
