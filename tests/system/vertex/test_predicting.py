@@ -202,7 +202,8 @@ def test_a_call_at_zero_gets_429_and_wakes_the_model():
     apply("sleepy", env=ROUTES, scaling={"min": 0, "zero": zero})
     endpoint = aiplatform.Endpoint("sleepy")
     until(lambda: deployments()[0]["replicas"] == [])
+    resizes = deployments()[0]["resizes"]
     with refused(exceptions.ResourceExhausted, "Model is not yet ready for inference"):
         client("Prediction").predict(endpoint=endpoint.resource_name, instances=[1])
-    until(lambda: deployments()[0]["desired"] == 1)
+    until(lambda: deployments()[0]["resizes"][len(resizes) :])
     until(lambda: endpoint.raw_predict(body(), JSON).ok)
