@@ -7,8 +7,9 @@ use std::process::Command as Program;
 
 use berth_model::format;
 use berth_model::state::HostMode;
+use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Sandbox, assert_has};
+use crate::harness::{Cluster, Sandbox, Vertex, assert_has};
 
 const FORMATS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/formats");
 
@@ -68,6 +69,35 @@ async fn version_2_data_directories_and_backups_open_with_their_history_and_limi
     assert_eq!(state.deployments.len(), 5);
     assert_eq!(cluster.status().await.undeploy_after_seconds, Some(36_500 * 86_400));
     assert_has(&cluster.run("quota list").await.ok(), "64");
+}
+
+#[tokio::test]
+async fn version_3_data_directories_and_backups_open_with_what_the_vertex_api_made() {
+    let cluster = open(3).await;
+    let vertex = Vertex { caller: cluster.caller().await };
+    for place in ["in-snapshot", "in-log"] {
+        cluster.until(&format!("{place}-7"), "it is ready", |it| it.ready == 1).await;
+        let endpoint = format!("endpoints/endpoint-{place}");
+        let shown = vertex.ok("GET", &endpoint, Value::Null).await;
+        let resources = &shown["deployedModels"][0]["dedicatedResources"];
+        assert_eq!(resources["machineSpec"]["machineType"], format!("size-{place}"));
+        assert_eq!(resources["autoscalingMetricSpecs"][0]["target"], 70);
+        assert_eq!(shown["trafficSplit"], json!({"7": 100}));
+        let model = vertex.ok("GET", &format!("models/model-{place}"), Value::Null).await;
+        assert_eq!(model["containerSpec"]["healthProbe"]["successThreshold"], 2);
+        let sent = json!({"instances": [1]});
+        assert_eq!(
+            vertex.ok("POST", &format!("{endpoint}:predict"), sent).await["predictions"][0],
+            1
+        );
+        assert_has(&cluster.run(&format!("project show {place}")).await.ok(), "registry.example");
+    }
+    let operations = vertex.ok("GET", "operations", Value::Null).await;
+    assert_eq!(operations["operations"].as_array().unwrap().len(), 6);
+    let jobs = vertex.ok("GET", "batchPredictionJobs", Value::Null).await;
+    let jobs = jobs["batchPredictionJobs"].as_array().unwrap().iter();
+    let counts: Vec<_> = jobs.map(|job| &job["completionStats"]["successfulCount"]).collect();
+    assert_eq!(counts, ["2", "2"]);
 }
 
 #[test]

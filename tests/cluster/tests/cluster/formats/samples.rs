@@ -5,13 +5,17 @@ use std::time::Duration;
 use berth_engine::{Bind, Reach, gpus};
 use berth_model::access::{Grant, MemberRole, Role, Secret, TokenHash};
 use berth_model::assignment::{Assignment, Assignments, ScalingAids};
+use berth_model::batch::JobChange;
 use berth_model::command::{Change, Command, Decision, Join, Remembered, SchedulerRecord};
+use berth_model::edit::Edit;
 use berth_model::hardware::{
     Booking, Claim, DeviceId, Geometry, Gpu, Inventory, Link, Mig, Part, Partition, Shape, Share,
     Slice, Slicing,
 };
 use berth_model::ids::{Address, Key, Name, NodeId, Stamp};
 use berth_model::json_inside::Json;
+use berth_model::machines::MachineChange;
+use berth_model::project::ProjectChange;
 use berth_model::report::{
     Condition, DeviceUse, Failure, GatewayReport, HostReport, HostUse, Life, ReplicaReport,
     ReplicaUse, Startup, Stranger, Traffic, TrafficReport,
@@ -165,7 +169,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         usage,
         replicas: [(replica(), ReplicaReport { life: life(), usage: used, metrics: metrics() })]
             .into(),
-        jobs: None,
+        jobs: Some(Default::default()),
     };
     let assignment = Assignment {
         booking: booking(),
@@ -175,7 +179,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         credentials: [(parsed("c"), Secret(vec![2]))].into(),
         logging: true,
         scaling: scaling(),
-        host_identity: Default::default(),
+        host_identity: ["A".into()].into(),
     };
     let assignments = Assignments {
         stamp,
@@ -192,7 +196,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
     }];
     let route = Route {
         details: Json(None),
-        shared_endpoints: false,
+        shared_endpoints: true,
         splits: vec![Split {
             served: Json(None),
             deployment: parsed("n"),
@@ -279,7 +283,7 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
                     logging: true,
                     gpu_busy: false,
                     scaling: scaling(),
-                    has_batch_work: false,
+                    has_batch_work: true,
                 }),
                 FromAgent::Restart("r".into()),
             ]),
@@ -301,6 +305,16 @@ pub fn of_format(format: u8) -> Vec<(&'static str, Vec<u8>)> {
         let pushed = vec![((key(), parsed::<Name>("a")), Amount(1), pull)];
         samples.push(("pushed", codec::encode(&(Purpose::Metrics, pushed))));
         samples.push(("commands-since-2", codec::encode(&commands_since_2(key()))));
+    }
+    if format >= 3 {
+        let edit = Edit::DeleteModel { model: parsed("m") }.into();
+        let commands = [
+            Command::Edit { project: parsed("p"), edit, receipt: Some("r".into()) },
+            Command::SetMachineTypes(MachineChange::Remove(parsed("t"))),
+            Command::SetProject(parsed("p"), ProjectChange::SharedEndpoints(true)),
+            Command::Advance(vec![(key(), vec![JobChange::Withdraw(1)])]),
+        ];
+        samples.push(("commands-since-3", codec::encode(&commands)));
     }
     samples
 }
