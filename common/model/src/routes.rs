@@ -94,10 +94,13 @@ pub struct RouteTable {
 }
 
 impl RouteTable {
-    /// Returns the endpoints that changed, or `None` if the update is no newer than the table.
+    /// Returns the endpoints that changed, or `None` if the update has nothing newer than the table.
     pub fn merge(&mut self, mut update: RouteUpdate) -> Option<Vec<Key>> {
         let has_earlier_epoch = (1..update.stamp.epoch).contains(&self.stamp.epoch);
-        if update.stamp <= self.stamp || (update.provisional && has_earlier_epoch) {
+        // The table may have come in an earlier format, which lacks fields.
+        let fills_in = update.complete && update.stamp == self.stamp && !self.endpoints.is_empty();
+        let is_news = update.stamp > self.stamp || fills_in;
+        if !is_news || (update.provisional && has_earlier_epoch) {
             return None;
         }
         self.stamp = update.stamp;

@@ -104,7 +104,10 @@ impl State {
 
     fn schedulers_changed(&mut self, entry: &mut Applying) {
         let lowest = self.schedulers.values().map(|record| record.version).min();
-        self.version = self.version.max(lowest.unwrap_or(0));
+        let before = self.version;
+        self.version = before.max(lowest.unwrap_or(0));
+        // A gateway may hold routes that an older scheduler sent.
+        entry.touched.everyone |= self.version > before;
         entry.touched.schedulers = true;
     }
 

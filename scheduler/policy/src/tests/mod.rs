@@ -24,4 +24,5 @@ mod setbacks;
 mod sharing;
 mod slicing;
 mod topology;
+mod upgrades;
 mod zero;
