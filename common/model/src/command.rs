@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::access::{MemberRole, Secret, TokenHash};
 use crate::batch::JobChange;
 use crate::edit::{Annex, Edit, Kind};
-use crate::hardware::{Booking, DeviceId, Inventory, Shortage};
+use crate::hardware::{Booking, DeviceId, GpuType, Inventory, Shortage};
 use crate::ids::{Address, Key, Name, NodeId, ReplicaId};
 use crate::limits::{MAX_SCHEDULERS, MAX_TOKENS};
 use crate::machines::MachineChange;
@@ -83,7 +83,8 @@ impl Command {
             Self::Audited { command, .. } => command.since_version(),
             // No wildcard, so that a new variant cannot be left out.
             Self::Apply { specs, .. } => specs.iter().map(Spec::since_version).fold(1, u32::max),
-            Self::Remember(_) | Self::SetUndeployAfter(_) | Self::SetQuota(..) => 2,
+            Self::Remember(_) | Self::SetUndeployAfter(_) => 2,
+            Self::SetQuota(_, it) => it.gpus.keys().map(GpuType::since_version).fold(2, u32::max),
             Self::Advance(_)
             | Self::Edit { .. }
             | Self::SetMachineTypes(_)

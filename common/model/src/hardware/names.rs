@@ -13,6 +13,14 @@ checked_text! {
     GpuType
 }
 
+impl GpuType {
+    /// The cluster version from which every scheduler takes this name for the same cards.
+    pub fn since_version(&self) -> u32 {
+        // Before it, these went by NVML's longer names.
+        if ["p100", "v100"].contains(&self.as_str()) { 3 } else { 1 }
+    }
+}
+
 impl FromStr for GpuType {
     type Err = ParseError;
 

@@ -184,11 +184,11 @@ impl Spec {
     /// The cluster version from which every scheduler treats it alike.
     pub fn since_version(&self) -> u32 {
         let mut metrics = self.settings.scaling.utilization.metrics.values();
-        match self.template.resources.machine_type.is_some()
-            || metrics.any(CustomMetric::is_left_to_project)
-        {
+        let Resources { machine_type, gpu, .. } = &self.template.resources;
+        let kinds = gpu.iter().flat_map(|gpu| &gpu.kind).map(GpuType::since_version);
+        match machine_type.is_some() || metrics.any(CustomMetric::is_left_to_project) {
             true => 3,
-            false => self.settings.scaling.since_version(),
+            false => kinds.fold(self.settings.scaling.since_version(), u32::max),
         }
     }
 

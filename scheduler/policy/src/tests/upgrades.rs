@@ -27,3 +27,15 @@ fn all_routes_are_sent_again_once_the_last_scheduler_is_upgraded() {
     let upgrade = |id| fleet.try_commit(Command::RecordScheduler(id, record(CLUSTER_VERSION)));
     assert_eq!(ids.map(upgrade).map(|touched| touched.unwrap().everyone), [false, true]);
 }
+
+#[test]
+fn a_renamed_gpu_type_waits_for_every_scheduler_to_know_its_new_name() {
+    for (kind, needed) in [("v100-sxm2-16gb", [3, 3]), ("p100", [3, 3]), ("t4", [1, 2])] {
+        let specs = vec![spec("m", &format!("resources: {{gpu: {{type: {kind}}}}}"))];
+        let quota = Quota { cpu: None, gpus: [(kind.parse().unwrap(), Amount::ONE)].into() };
+        let project = Name::default_project();
+        let commands =
+            [Command::Apply { project: project.clone(), specs }, Command::SetQuota(project, quota)];
+        assert_eq!(commands.map(|it| it.since_version()), needed, "{kind}");
+    }
+}
