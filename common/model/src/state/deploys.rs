@@ -200,7 +200,8 @@ impl State {
         } else if self.endpoints[&at].shares().all(|(name, _)| *name != key.name) {
             self.change_endpoint(&at, entry, |details, split| {
                 if stated.is_some() || details.deployments.is_empty() {
-                    *split = with_newcomer(stated.unwrap_or_default(), &details.deployments, key);
+                    let stated = stated.unwrap_or_default();
+                    *split = with_newcomer(stated, split, &details.deployments, &key.name);
                 }
                 details.deployments.push(key.name.clone());
             });
@@ -208,11 +209,26 @@ impl State {
     }
 }
 
-/// The newcomer also gets the share of any that were undeployed while it started.
-fn with_newcomer(mut split: TrafficSplit, others: &[Name], newcomer: &Key) -> TrafficSplit {
-    let is_named = split.iter().any(|(name, _)| *name == newcomer.name);
-    split.retain(|(name, _)| others.contains(name));
-    let rest = 100 - split.iter().map(|(_, percent)| percent).sum::<u32>();
-    split.extend((is_named || rest > 0).then(|| (newcomer.name.clone(), rest)));
-    split
+/// The stated split, unless one that has a share of it was undeployed while the newcomer started.
+/// Then the newcomer gets only its own share, taken evenly from those that have traffic now.
+fn with_newcomer(
+    mut stated: TrafficSplit,
+    current: &TrafficSplit,
+    others: &[Name],
+    newcomer: &Name,
+) -> TrafficSplit {
+    let total = |split: &TrafficSplit| split.iter().map(|(_, percent)| percent).sum::<u32>();
+    stated.retain(|(name, _)| name == newcomer || others.contains(name));
+    if total(&stated) == 100 {
+        return stated;
+    }
+    stated.retain(|(name, _)| name == newcomer);
+    let rest = 100 - total(&stated);
+    let scaled = current.iter().map(|(name, percent)| (name.clone(), percent * rest / 100));
+    let mut split: TrafficSplit = scaled.collect();
+    let rounding = rest - total(&split);
+    let largest = (0..current.len()).max_by_key(|index| current[*index].1);
+    let Some(largest) = largest else { return vec![(newcomer.clone(), 100)] };
+    split[largest].1 += rounding;
+    [split, stated].concat()
 }

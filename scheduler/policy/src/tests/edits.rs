@@ -124,6 +124,21 @@ fn a_newcomer_takes_the_share_of_one_that_left_while_it_started() {
 }
 
 #[test]
+fn a_newcomer_gets_only_its_own_share_when_another_has_taken_over_from_one_that_left() {
+    for (own, shares) in
+        [(10, ["b 29% x1", "c 61% x1", "new 10% x1"]), (0, ["b 33% x1", "c 67% x1", "new 0% x1"])]
+    {
+        let mut fleet = Fleet::with_endpoint();
+        for name in ["a", "b", "c"] {
+            fleet.edit_and_settle(deploy(name, "", None));
+        }
+        fleet.edit(deploy("new", "", split(&[("a", 100 - own), ("new", own)]))).unwrap();
+        fleet.edit_and_settle(undeploy("a", split(&[("b", 33), ("c", 67)])));
+        assert_eq!(fleet.shares(), shares);
+    }
+}
+
+#[test]
 fn a_failed_deploy_leaves_only_its_operation() {
     let mut fleet = Fleet::with_endpoint();
     let rest = "resources: {gpu: {count: 1}}; scaling: {min: 3}; deployTimeout: 1m";
