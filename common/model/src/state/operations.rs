@@ -28,7 +28,7 @@ pub struct Operation {
 pub enum Ending {
     Succeeded,
     Failed(Failure),
-    /// On request, or since its deployment was removed first.
+    /// On request, or since its deployment was removed or applied anew first.
     Cancelled,
 }
 

@@ -31,6 +31,10 @@ impl State {
             let endpoint = Endpoint { traffic: vec![(key.name.clone(), 100)], details: Json(None) };
             self.endpoints.insert(key.clone(), Arc::new(endpoint));
             let effect = self.set_version(&key, spec, entry);
+            if effect != ApplyEffect::Unchanged {
+                // A mutation that was under way will never be in force.
+                self.end_operation(&key, Ending::Cancelled, entry);
+            }
             Applied { effect, generation: self.deployments[&key].generation, name: key.name }
         };
         Ok(specs.into_iter().map(apply).collect())

@@ -216,6 +216,17 @@ fn specs_and_edits_leave_each_others_things_alone() {
 }
 
 #[test]
+fn a_mutation_that_a_spec_overrides_ends_as_cancelled_and_cannot_undo_the_spec() {
+    let mut fleet = Fleet::with_endpoint();
+    fleet.apply("own", "");
+    let operation = fleet.edit(fleet.mutation("own", "scaling: {min: 3}")).unwrap();
+    fleet.submit("own", "scaling: {min: 2}");
+    assert_eq!(fleet.ending(operation), Some(Ending::Cancelled));
+    fleet.edit_and_settle(Edit::Cancel { deployment: name("own"), operation });
+    assert_eq!(fleet.desired("own"), 2);
+}
+
+#[test]
 fn an_alias_names_one_version_and_a_model_keeps_a_default() {
     let mut fleet = Fleet::with_endpoint();
     let model = || name("m");
@@ -249,7 +260,7 @@ proptest! {
 
     #[test]
     fn any_edits_keep_the_split_whole_and_every_operation_ends(
-        steps in prop::collection::vec((0..7u8, 0..3usize, 0..3usize, 0..=5u32), 0..40),
+        steps in prop::collection::vec((0..11u8, 0..3usize, 0..3usize, 0..=5u32), 0..40),
     ) {
         let (mut fleet, names) = (Fleet::with_endpoint(), ["a", "b", "c"]);
         for (step, one, other, fifths) in steps {
@@ -261,9 +272,22 @@ proptest! {
                 0 | 1 => deploy(one, &format!("resources: {{gpu: {{share: 0.5}}}}; {rest}"), stated),
                 2 => undeploy(one, stated),
                 3 => fleet.mutation(one, &rest),
+                4 => {
+                    let running = fleet.state.deployments.get(&key(one)).and_then(|it| it.operation);
+                    Edit::Cancel { deployment: name(one), operation: running.unwrap_or(0) }
+                }
+                5..=7 => {
+                    let _ = fleet.try_commit(match (step, fifths) {
+                        (5, _) => Command::SetPaused(fifths == 0),
+                        (6, _) => Command::Delete(key(one)),
+                        (_, 0) => Command::RemoveMember(NodeId(0)),
+                        _ => Command::MarkLost([(NodeId(0), fifths == 1)].into()),
+                    });
+                    continue;
+                }
                 _ => {
                     fleet.step();
-                    fleet.run(u64::from(step) - 4);
+                    fleet.run(u64::from(step) - 8);
                     continue;
                 }
             };
@@ -279,6 +303,8 @@ proptest! {
                 prop_assert!(fleet.deployment(name.as_str()).phase.wants_replicas());
             }
         }
+        fleet.commit(Command::SetPaused(false));
+        fleet.commit(Command::MarkLost([(NodeId(0), false)].into()));
         fleet.settle();
         fleet.run(10);
         prop_assert!(fleet.state.operations.values().all(|it| it.ended.is_some()));
