@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::edits::{require_current, require_room};
 use super::operations::Aftermath;
-use super::{Applying, Deployment, Ending, JobEnding, Phase, State};
+use super::{Applying, Deployment, Ending, JobEnding, Phase, State, in_project};
 use crate::batch::Fault;
 use crate::command::{ApplyEffect, Rejection};
 use crate::edit::{Annex, Deploy, Kind, TrafficSplit};
@@ -58,8 +58,8 @@ impl State {
         &'a self,
         project: &'a Name,
     ) -> impl Iterator<Item = (&'a Key, &'a Deployment)> {
-        let all = self.deployments.iter().map(|(key, deployment)| (key, &**deployment));
-        all.filter(move |(key, it)| key.project == *project && it.phase != Phase::Deleting)
+        let all = in_project(&self.deployments, project).map(|(key, it)| (key, &**it));
+        all.filter(|(_, it)| it.phase != Phase::Deleting)
     }
 
     /// With those that have yet to deploy.

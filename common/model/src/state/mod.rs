@@ -34,6 +34,7 @@ pub use self::jobs::{Job, JobEnding, JobState, Work, job_id, job_name};
 pub use self::models::{DEFAULT_ALIAS, ModelVersion, StoredModel, UploadedModel};
 pub use self::operations::{Ending, Operation};
 pub use self::past::{Level, Minute, Past};
+pub use self::projects::in_project;
 pub use self::quota::{Holding, Quota};
 pub use self::setbacks::{Setback, Setbacks};
 use crate::access::{Grant, MemberRole, Secret, TokenHash};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Applying, Replica, State};
+use super::{Applying, Replica, State, in_project};
 use crate::command::Rejection;
 use crate::hardware::{Booking, Claim, GpuType, Inventory, Part, Share};
 use crate::ids::Name;
@@ -93,7 +93,7 @@ impl State {
     }
 
     fn held_by(&self, project: &Name, counts: impl Fn(&Replica) -> bool) -> Holding {
-        let deployments = self.deployments.iter().filter(|(key, _)| key.project == *project);
+        let deployments = in_project(&self.deployments, project);
         let replicas = deployments.flat_map(|(_, deployment)| self.replicas_of(deployment));
         (replicas.map(|replica| (replica, &self.hosts[&replica.host])))
             .filter(|(replica, host)| !host.lost && counts(replica))
