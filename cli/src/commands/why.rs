@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_model::api::{
-    DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus, SetbackStatus, StartupStatus,
-    Watched,
+    DeployedModelStatus, DeploymentState, DeploymentStatus, ReplicaState, ReplicaStatus,
+    SetbackStatus, StartupStatus, Watched,
 };
 use berth_model::units::{Memory, count_of, show_duration};
 
@@ -43,11 +43,19 @@ pub fn setback(SetbackStatus { host, count, cause, .. }: &SetbackStatus) -> Stri
     format!("{} failed on {host}: {cause}", count_of(*count as usize, "attempt"))
 }
 
+fn deployed_model(it: &DeployedModelStatus) -> String {
+    let DeployedModelStatus { endpoint, id, model, model_version, traffic_percent } = it;
+    format!(
+        "{traffic_percent}% of endpoint {endpoint}, with model {model}@{model_version} and id {id}"
+    )
+}
+
 pub fn render(Watched { deployment, .. }: &Watched) -> String {
     let width = deployment.name.as_str().len().max("prediction".len());
     let mut lines = Vec::new();
     let mut line = |label: &str, text: &str| lines.push(format!("{label:width$}  {text}"));
     line(deployment.name.as_str(), &tally(deployment));
+    deployment.deployed_model.iter().for_each(|it| line("serves", &deployed_model(it)));
     traffic(deployment).iter().for_each(|traffic| line("traffic", traffic));
     deployment.steps.iter().for_each(|step| line(&word(step.factor), &step.text));
     if deployment.steps.is_empty() {

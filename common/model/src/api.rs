@@ -219,6 +219,19 @@ pub struct DeploymentStatus {
     pub resizes: Vec<ResizeStatus>,
     pub setbacks: Vec<SetbackStatus>,
     pub replicas: Vec<ReplicaStatus>,
+    /// For one that the Vertex API made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployed_model: Option<DeployedModelStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeployedModelStatus {
+    pub endpoint: Name,
+    pub id: Name,
+    pub model: Name,
+    pub model_version: u32,
+    pub traffic_percent: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -117,8 +117,9 @@ pub fn undeploy(view: View, key: &Key, deployment: &Deployment) -> Option<Change
     let limit = view.state.undeploy_after?;
     let at_zero = deployment.resizes.back().filter(|resize| resize.to == 0)?;
     let has_listened = view.seen.scaler(key)?.knows_all_work(view.now);
+    let fix = deployment.listing().map_or("apply it again", |_| "deploy the model in its place");
     (has_listened && view.now.since(at_zero.at) >= limit).then(|| Change::Undeploy {
-        reason: format!("undeployed after {} at zero; apply it again", show_duration(limit)),
+        reason: format!("undeployed after {} at zero; {fix}", show_duration(limit)),
     })
 }
 

@@ -4,8 +4,8 @@ mod hosts;
 mod jobs;
 
 use berth_model::api::{
-    DeploymentState, DeploymentStatus, Presence, ReplicaState, ReplicaStatus, ResizeStatus,
-    SetbackStatus, StartupStatus,
+    DeployedModelStatus, DeploymentState, DeploymentStatus, Presence, ReplicaState, ReplicaStatus,
+    ResizeStatus, SetbackStatus, StartupStatus,
 };
 use berth_model::ids::{Address, Key};
 use berth_model::report::{Condition, ReplicaUse};
@@ -79,7 +79,21 @@ pub fn deployment<'a>(view: View<'a>, key: &Key, deployment: &'a Deployment) -> 
         resizes: resizes.collect(),
         setbacks: setbacks.collect(),
         replicas: replicas.into_iter().map(|each| replica(view, deployment, each)).collect(),
+        deployed_model: deployed_model(view, key, deployment),
     }
+}
+
+fn deployed_model(view: View, key: &Key, deployment: &Deployment) -> Option<DeployedModelStatus> {
+    let listing = deployment.listing()?;
+    let endpoint = view.state.endpoints.get(&key.sibling(&deployment.endpoint));
+    let share = endpoint.and_then(|it| it.traffic.iter().find(|(name, _)| *name == key.name));
+    Some(DeployedModelStatus {
+        endpoint: deployment.endpoint.clone(),
+        id: listing.id.clone(),
+        model: deployment.model.clone(),
+        model_version: listing.model_version,
+        traffic_percent: share.map_or(0, |(_, percent)| *percent),
+    })
 }
 
 fn replica(view: View, deployment: &Deployment, replica: &Replica) -> ReplicaStatus {

@@ -208,6 +208,7 @@ async fn specs_and_the_api_see_and_respect_each_others_work() {
     vertex.succeed(vertex.start_deploy("s", "9", counts(1, 1), json!({})).await).await;
     assert_eq!(vertex.answering().await, "9");
     assert_has(&dev.run("status").await.ok(), "s-9");
+    assert_has(&dev.run("why s-9").await.ok(), "100% of endpoint e, with model s@1 and id 9");
     assert_has(&dev.run("delete s").await.failed(), "is deployed to endpoint e");
     let taken = dev.try_apply(&dev.sandbox.spec("e", ""), "").await.failed();
     assert_has(&taken, "was made through the Vertex API");
