@@ -4,6 +4,7 @@ mod confinement;
 mod engine;
 mod gpus;
 mod life;
+mod vertex;
 
 use std::ops::Deref;
 

@@ -17,7 +17,7 @@ use berth_model::access::Secret;
 use berth_model::assignment::Assignment;
 use berth_model::hardware::DeviceId;
 use berth_model::ids::{Name, NodeId};
-use berth_model::spec::{Artifact, Container, Download};
+use berth_model::spec::{Artifact, Container, Download, Origin};
 use berth_model::units::Memory;
 use berth_supervisor::protocol::{ContainerPlan, Fetched, Launch};
 use futures_util::future::{try_join_all, try_join3};
@@ -175,7 +175,11 @@ impl Preparer {
                 self.images.obtain(&engine, &container.image, &assignment.project, login).await?;
             anyhow::Ok((engine, id))
         };
-        pulling.await.with_context(|| format!("cannot pull {}", container.image))
+        let how = match container.credentials {
+            Some(_) => "",
+            None => " with no login (`berth project registry` sets one)",
+        };
+        pulling.await.with_context(|| format!("cannot pull {}{how}", container.image))
     }
 
     async fn fetch(
@@ -189,8 +193,14 @@ impl Preparer {
             true => Credentials::HostIdentity,
             false => credential(assignment, &artifact.credentials)?.into(),
         };
+        let how = match (&login, artifact.origin()) {
+            (Credentials::None, Ok(Origin::S3 { .. } | Origin::Gs { .. })) => {
+                ", with no key (`berth project bucket` sets one)"
+            }
+            _ => "",
+        };
         let fetched = self.artifacts.fetch(&assignment.project, artifact, login, progress).await;
-        fetched.with_context(|| format!("artifact {name}"))
+        fetched.with_context(|| format!("artifact {name}{how}"))
     }
 }
 

@@ -49,6 +49,16 @@ impl Handler for Store {
 }
 
 #[tokio::test]
+async fn a_fetch_that_fails_with_no_key_names_the_command_that_sets_one() {
+    let source = Source::start(Answer::Other(403, String::new())).await;
+    let dev = Dev::start("").await;
+    let rest =
+        format!("artifacts: {{W: {{from: 's3://b/w', endpoint: 'http://{}'}}}}", source.address);
+    let failure = dev.try_apply(&dev.sandbox.spec("m", &rest), "").await.failed();
+    assert_has(&failure, "with no key (`berth project bucket` sets one)");
+}
+
+#[tokio::test]
 async fn a_bucket_key_goes_to_its_own_server_only_and_a_new_one_restarts_nothing() {
     let ((store, url), (other, other_url)) = (Store::start().await, Store::start().await);
     let dev = Dev::start("--cpus 8").await;
