@@ -49,13 +49,17 @@ fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
 }
 
 impl Cell<'_> {
+    pub fn is_missing(&self) -> bool {
+        self.text.is_empty() && !self.is_quoted
+    }
+
     /// A number that JSON can spell keeps every digit.
     pub fn json(&self) -> Cow<'_, str> {
         let number = self.text.parse().ok().and_then(Number::from_f64).filter(|_| !self.is_quoted);
         match number {
             Some(_) if serde_json::from_str::<&RawValue>(&self.text).is_ok() => (*self.text).into(),
             Some(number) => number.to_string().into(),
-            None if self.text.is_empty() && !self.is_quoted => "null".into(),
+            None if self.is_missing() => "null".into(),
             None => serde_json::Value::from(&*self.text).to_string().into(),
         }
     }
@@ -70,7 +74,11 @@ pub fn columns(row: &[u8]) -> Result<Vec<String>, String> {
     {
         return Err(format!("its cells are parted by {separator:?}: save it with commas"));
     }
-    // Taking a row of data for the header would drop it unseen.
+    // A table's index often has no name.
+    if cells.iter().filter(|cell| cell.text.is_empty()).count() > 1 {
+        return Err("its first row leaves columns unnamed: name them, or remove any title".into());
+    }
+    // Taking a row of data for the header would drop it unseen. But pandas writes 0,1,2 as one.
     if cells.iter().all(|cell| !cell.is_quoted && cell.text.parse::<f64>().is_ok())
         && !cells.iter().zip(0..).all(|(cell, number)| cell.text.parse() == Ok(number))
     {

@@ -75,6 +75,9 @@ impl Instance {
             let (cells, columns) = (cells.len(), columns.len());
             return Err(format!("it has {cells} cells, and the header row has {columns}"));
         }
+        if cells.iter().all(csv::Cell::is_missing) {
+            return Err("all of its cells are empty".into());
+        }
         let names = columns.iter().map(|name| Cow::from(&**name));
         let fields: Fields = names.zip(cells.iter().map(csv::Cell::json)).collect();
         let shape = shaping.shape.unwrap_or(Shape::Array);

@@ -14,6 +14,8 @@ use crate::terminal::note;
 
 /// How long the schedulers may be away, as in a restart, before following gives up.
 pub const OUTAGE_LIMIT: Duration = Duration::from_secs(60);
+/// Most placements and reconnections take less than this, and are not worth a line.
+pub const UNREMARKABLE: Duration = Duration::from_millis(400);
 
 pub struct Follower<'a> {
     client: &'a mut Client,
@@ -64,8 +66,7 @@ impl<'a> Follower<'a> {
 
     /// Prints what has not been printed already.
     pub fn show(&mut self, deployment: &DeploymentStatus) {
-        // Most placements and reconnections take less than this, and are not worth a line.
-        if self.started.elapsed() < Duration::from_millis(400) {
+        if self.started.elapsed() < UNREMARKABLE {
             return;
         }
         let lines = [vec![why::tally(deployment)], obstacles(deployment)].concat();

@@ -46,6 +46,7 @@ fn a_cell_is_a_number_only_without_quotes() {
         (&br#""1",1, -2.50"#[..], r#"["1", 1, -2.50]"#),
         (br#".5,+1e3,"#, "[0.5, 1000.0, null]"),
         (br#"nan, "a ""b""" ,"""#, r#"["nan", "a \"b\"", ""]"#),
+        (b",,", "all of its cells are empty"),
         (b"1,2", "it has 2 cells, and the header row has 3"),
         (b"1,2,caf\xe9", "it is not UTF-8 text: save the file as UTF-8"),
     ] {

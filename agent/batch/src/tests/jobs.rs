@@ -123,6 +123,7 @@ async fn files_that_would_be_misread_are_refused_with_their_cause() {
         (&[b"\x1f\x8b\x08\0"], "gzip"),
         (&[b"a;b\n1;2"], "in0:1: its cells are parted by ';'"),
         (&[b"\"a\";\"b\"\n1;2"], "put commas between cells"),
+        (&[b"Sales,,\na,b,c\n1,2,3"], "remove any title"),
         (&[b"1.5,2\n3,4"], "add a header row"),
         (&[b"a,b\n1,2\n3,\"x\n4,5\n"], "in0:3: a quote opens here"),
         (&[b"a,b\n1,2", b"b,a\n2,1"], "in1:1: its header row differs"),

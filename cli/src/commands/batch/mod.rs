@@ -108,6 +108,7 @@ async fn wait(client: &mut Client, name: &Name) -> Result<JobStatus> {
                 let mut lines = vec![summary(&job)];
                 lines.retain(|line| progress.is_news(line, heard));
                 if job.state != JobState::Running
+                    && started.elapsed() > follow::UNREMARKABLE
                     && let Ok(Watched { deployment, .. }) =
                         client.get(&format!("deployments/{name}")).await
                 {
@@ -142,8 +143,8 @@ fn summary(job: &JobStatus) -> String {
 }
 
 fn describe(job: &JobStatus) -> String {
-    let mut lines = vec![format!("{}: {}", job.name, summary(job))];
-    lines.extend(job.error.iter().map(|error| format!("error: {error}")));
+    let cause = job.error.as_ref().map_or(String::new(), |error| format!(": {error}"));
+    let mut lines = vec![format!("{}: {}{cause}", job.name, summary(job))];
     lines.extend((job.succeeded + job.failed > 0).then(|| format!("output: {}", job.output)));
     lines.extend(job.troubles.iter().map(|trouble| format!("  {trouble}")));
     lines.join("\n")

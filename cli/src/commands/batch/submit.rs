@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::client::Client;
-use crate::terminal::{note, print, print_json};
+use crate::terminal::{print, print_json};
 
 /// For a spec's model. Google's SDK lists jobs only in a region that exists.
 const USUAL_LOCATION: &str = "us-central1";
@@ -107,12 +107,13 @@ impl Submit {
             return Ok(());
         }
         let job = super::wait(client, &name).await?;
-        match (job.state, self.json) {
-            (_, true) => print_json(&job),
-            (JobState::Succeeded, _) => print(&super::describe(&job)),
-            _ => note(&super::describe(&job)),
+        if self.json {
+            print_json(&job);
         }
-        ensure!(job.state == JobState::Succeeded, "{name} did not succeed");
+        ensure!(job.state == JobState::Succeeded, super::describe(&job));
+        if !self.json {
+            print(&super::describe(&job));
+        }
         Ok(())
     }
 

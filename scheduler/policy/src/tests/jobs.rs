@@ -50,8 +50,9 @@ impl Fleet {
             batch_size: 1,
             replicas,
         };
-        let rest =
-            format!("resources: {{gpu: {{count: 1}}}}; scaling: {{min: {replicas}, required: 1}}");
+        let rest = format!(
+            "resources: {{cpu: 1, memory: 1Gi, gpu: {{count: 1}}}}; scaling: {{min: {replicas}, required: 1}}"
+        );
         self.change_job(Edit::CreateJob(NewJob { spec: spec(name, &rest), label, order }.into()))
     }
 

@@ -1,5 +1,6 @@
 mod containers;
 mod deploying;
+mod jobs;
 mod listing;
 mod models;
 mod mutating;
