@@ -2,6 +2,7 @@
 //! at once or after one another, and the output comes out the same.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use berth_artifacts::Failure;
 use berth_model::batch::Part;
@@ -14,6 +15,7 @@ use crate::shard::{errors_file, results_file};
 /// Written last, so it shows that the rest is in place.
 const ERRORS: &str = "prediction.errors_stats-00000-of-00001";
 const RENAMES_AT_ONCE: usize = 16;
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn run(files: &Files, shards: u32, parts: &BTreeMap<u32, Part>) -> Result<()> {
     if !parts.is_empty() && !exists(files, ERRORS).await? {
@@ -26,7 +28,15 @@ pub async fn run(files: &Files, shards: u32, parts: &BTreeMap<u32, Part>) -> Res
         });
         files.write_whole(ERRORS, errors.try_flatten().boxed()).await?;
     }
-    files.output().await?.remove_folder(WORK).await.map_err(files.in_output())
+    // A run that was given up on may still be writing there. What it leaves spoils no output.
+    let store = files.output().await?;
+    if store.remove_folder(WORK).await.is_err() {
+        tokio::time::sleep(PAUSE).await;
+        if let Err(failure) = store.remove_folder(WORK).await {
+            tracing::warn!("cannot remove {}/{WORK}: {failure}", files.order.output);
+        }
+    }
+    Ok(())
 }
 
 async fn name_results(files: &Files, shard: u32, shards: u32, part: Part) -> Result<()> {

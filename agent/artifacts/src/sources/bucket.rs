@@ -109,6 +109,8 @@ impl Bucket {
             Access::Secret(json) => GoogleCloudStorageBuilder::new().with_service_account_key(json),
         };
         let built = builder
+            // A delete within a batch request is never tried again.
+            .with_disable_bulk_delete(true)
             .with_base_url(endpoint.as_deref().unwrap_or(CLOUD_STORAGE))
             .with_bucket_name(bucket)
             .with_client_options(ClientOptions::new())
