@@ -79,12 +79,11 @@ impl Disk {
         Ok(files)
     }
 
-    fn read_part(&self, file: &Object, part: Range<u64>) -> Result<Bytes> {
+    fn read_into(&self, mut block: Vec<u8>, file: &Object, offset: u64) -> Result<Bytes> {
         let (found, _) = self.find_file(&file.name)?;
         let failed = unreadable(&found.real);
         let opened = File::open(found.pinned()).map_err(&failed)?;
-        let mut block = vec![0; (part.end - part.start) as usize];
-        let read = opened.read_exact_at(&mut block, part.start);
+        let read = opened.read_exact_at(&mut block, offset);
         if version(&found.real, &opened.metadata().map_err(&failed)?) != file.version {
             return Err(Failure::Changed);
         }
@@ -111,7 +110,10 @@ impl Store for Disk {
 
     async fn read(&self, file: &Object, part: Range<u64>) -> Result<Bytes> {
         let (disk, file) = (self.clone(), file.clone());
-        within(self.storage.sources.tuning.stall, move || disk.read_part(&file, part)).await
+        // Here, since each of the many blocking threads would keep freed blocks in its own arena.
+        let block = vec![0; (part.end - part.start) as usize];
+        within(self.storage.sources.tuning.stall, move || disk.read_into(block, &file, part.start))
+            .await
     }
 
     async fn make_folder(&self, name: &str) -> Result<()> {
