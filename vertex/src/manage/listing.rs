@@ -164,9 +164,12 @@ pub fn masked<M: Name + Default>(items: Vec<M>, mask: Option<&pb::FieldMask>) ->
     Ok(items.iter().map(trim).collect())
 }
 
+/// Protobuf's own types count as single values. One of them holds itself, so a path within it
+/// could be as deep as its sender likes.
 fn has_path(message: &MessageDescriptor, path: &[&str]) -> bool {
     message.get_field_by_name(path[0]).is_some_and(|field| {
-        let inner = field.kind().as_message().filter(|_| !field.is_map()).cloned();
+        let inner = field.kind().as_message().cloned();
+        let inner = inner.filter(|it| !field.is_map() && it.package_name() != "google.protobuf");
         path.len() == 1 || inner.is_some_and(|inner| has_path(&inner, &path[1..]))
     })
 }

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::world::{ENDPOINT, PARENT, World, refused, seeded};
 use crate::error::Result;
-use crate::manage::list_endpoints;
 use crate::manage::listing::{Query, Row, page};
+use crate::manage::{list_endpoints, list_models};
 
 const FIELDS: [&str; 2] = ["model", "display_name"];
 
@@ -96,6 +96,9 @@ async fn a_read_mask_keeps_only_its_fields() {
     let expected = json!({"endpoints": [{"name": ENDPOINT, "deployedModels": [{"id": "7"}]}]});
     assert_eq!(list("name,deployedModels.id").await.unwrap(), expected);
     assert_eq!(refused(list("name.first").await), "readMask");
+    let endless = format!("metadata{}", ".listValue.values".repeat(50_000));
+    let request = json!({"parent": PARENT, "readMask": endless});
+    assert_eq!(refused(world.ask(list_models, request).await), "readMask");
 }
 
 proptest! {
