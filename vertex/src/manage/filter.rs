@@ -18,6 +18,8 @@ pub(super) enum Filter {
     Any(Vec<Filter>),
     Not(Box<Filter>),
     Text(usize, String),
+    /// The text holds the value: at its start if that ends in `*`, at its end if it starts so.
+    Part(usize, String),
     Time(Column, Ordering, Timestamp),
     /// With no value, the label need only exist.
     Label(String, Option<String>),
@@ -50,6 +52,14 @@ impl Filter {
             Self::Any(any) => any.iter().any(|it| it.admits(row)),
             Self::Not(filter) => !filter.admits(row),
             Self::Text(index, text) => row.texts[*index] == *text,
+            Self::Part(index, pattern) => {
+                let (text, part) = (&row.texts[*index], pattern.trim_matches('*'));
+                match (pattern.starts_with('*'), pattern.ends_with('*')) {
+                    (false, true) => text.starts_with(part),
+                    (true, false) => text.ends_with(part),
+                    _ => text.contains(part),
+                }
+            }
             Self::Time(Column::Created, order, time) => row.created.cmp(time) == *order,
             Self::Time(_, order, time) => row.updated.cmp(time) == *order,
             Self::Label(key, value) => {
@@ -160,7 +170,11 @@ impl Parser<'_> {
             (None, ":") if field == "labels" => Filter::Label(value, None),
             (None, _) if field != "labels" => match Column::named(field, self.fields)? {
                 Column::Text(index) if is_equality => Filter::Text(index, value),
-                Column::Text(_) => return Err(format!("{field} takes = and != only")),
+                Column::Text(_) if value.trim_matches('*').contains('*') => {
+                    return Err("a * can only start or end a value".into());
+                }
+                Column::Text(index) if operator == ":" => Filter::Part(index, value),
+                Column::Text(_) => return Err(format!("{field} takes =, != and : only")),
                 column => return time(column, operator, &value),
             },
             _ => return Err("write labels.KEY=VALUE, labels.KEY:* or labels:KEY".into()),

@@ -68,15 +68,13 @@ pub fn malformed(cause: impl std::fmt::Display) -> Error {
     bad(format!("the message is not valid protobuf: {cause}"))
 }
 
-/// What follows `labels.` is a key, and stays as it is.
 fn snake_case(path: &str) -> String {
-    let (fields, key) = path.split_at(path.find("labels.").unwrap_or(path.len()));
     let mut snake = String::new();
-    for letter in fields.chars() {
+    for letter in path.trim().chars() {
         snake.extend(letter.is_ascii_uppercase().then_some('_'));
         snake.push(letter.to_ascii_lowercase());
     }
-    (snake + key).trim().into()
+    snake
 }
 
 enum Content<'a> {

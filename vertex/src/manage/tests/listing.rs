@@ -34,6 +34,10 @@ fn filters_take_googles_grammar() {
     for (filter, expected) in [
         (" ", &[6, 4, 2][..]),
         ("model=4", &[4]),
+        ("display_name:\"pl*\"", &[2]),
+        ("display_name:a*", &[]),
+        ("display_name:*o", &[4]),
+        ("display_name:a", &[4, 2]),
         ("display_name = plain", &[2]),
         ("displayName!='推論'", &[4, 2]),
         (r#"display_name="say \"hi\" AND go""#, &[4]),
@@ -56,7 +60,7 @@ fn what_is_not_understood_is_refused() {
     for filter in [
         "plain",
         "colour=red",
-        "display_name:plain",
+        "display_name:pl*in",
         "display_name>a",
         "display_name=a b",
         "display_name=\"open",
