@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use berth_model::access::Role;
-use berth_model::control::{Control, Session};
+use berth_model::control::{Control, Session, require_role};
 use berth_model::ids::Name;
 use berth_model::state::EndpointDetails;
 
 use crate::dedicated;
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::schema::Version;
 
 /// The token is known, and the request has no unknown or refused field. Its masks hold snake_case
@@ -27,13 +27,8 @@ impl Call {
     }
 
     pub fn require(&self, role: Role, project: &Name) -> Result<()> {
-        if self.allows(role, project) {
-            return Ok(());
-        }
-        let (role, token) = (role.as_str(), &self.session.token.name);
-        let message =
-            format!("that needs the {role} role in project {project}, which token {token} lacks");
-        Err(Error::new(Code::PermissionDenied, message))
+        let token = &self.session.token;
+        Ok(require_role(&token.name, &token.grant, role, project)?)
     }
 
     /// An endpoint's `dedicatedEndpointDns`, or `None` if it is not to be reported as dedicated.

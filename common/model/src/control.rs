@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::access::TokenHash;
+use crate::access::{Grant, Role, TokenHash};
 use crate::api::DeploymentStatus;
 use crate::command::Rejection;
 use crate::edit::{Annex, Edit};
@@ -60,4 +60,13 @@ pub enum Denial {
     /// The change may yet take effect.
     #[error("{0}")]
     Unconfirmed(String),
+}
+
+pub fn require_role(token: &Name, grant: &Grant, role: Role, project: &Name) -> Result<(), Denial> {
+    if grant.allows(role, project) {
+        return Ok(());
+    }
+    let scope = if role == Role::Admin { String::new() } else { format!(" in project {project}") };
+    let role = role.as_str();
+    Err(Denial::Forbidden(format!("that needs the {role} role{scope}, which token {token} lacks")))
 }

@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use berth_model::access::{Grant, Role};
-use berth_model::control::{Control, Denial, Session};
+use berth_model::control::{Control, Denial, Session, require_role};
 use berth_model::ids::{Key, Name, ReplicaId};
 use berth_model::state::Token;
 use berth_wire::token;
@@ -44,15 +44,6 @@ pub struct Options {
     pub after: Option<u64>,
     pub lines: Option<u32>,
     pub replica: Option<ReplicaId>,
-}
-
-pub fn require_role(token: &Name, grant: &Grant, role: Role, project: &Name) -> Result<(), Denial> {
-    if grant.allows(role, project) {
-        return Ok(());
-    }
-    let scope = if role == Role::Admin { String::new() } else { format!(" in project {project}") };
-    let role = role.as_str();
-    Err(Denial::Forbidden(format!("that needs the {role} role{scope}, which token {token} lacks")))
 }
 
 impl Caller {

@@ -6,14 +6,14 @@ use async_trait::async_trait;
 use berth_model::access::{Role, TokenHash};
 use berth_model::api::DeploymentStatus;
 use berth_model::command::{Command, Outcome};
-use berth_model::control::{Control, Denial, Session};
+use berth_model::control::{Control, Denial, Session, require_role};
 use berth_model::edit::{Annex, Edit};
 use berth_model::ids::{Key, Name};
 use berth_model::state::State;
 use berth_wire::clock::steady_now;
 
 use super::Api;
-use super::caller::{READ_LIMIT, require_role};
+use super::caller::READ_LIMIT;
 use crate::consensus::WriteError;
 use crate::status;
 

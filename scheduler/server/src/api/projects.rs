@@ -5,11 +5,11 @@ use axum::extract::{Path, State};
 use berth_model::access::{Role, Secret};
 use berth_model::api::{AccessStatus, LoginKind, ProjectRequest, ProjectStatus};
 use berth_model::command::Command;
+use berth_model::control::require_role;
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SECRET_BYTES;
 use berth_model::project::{BucketAccess, BucketLogin, Monitoring, ProjectChange};
 
-use super::caller::require_role;
 use super::{Api, ApiError, ApiResult, Caller, Shared};
 
 pub async fn show(
