@@ -4,6 +4,8 @@ use crate::spec::CustomMetric;
 use crate::units::Amount;
 
 const MAX_SELECTOR_BYTES: usize = 256;
+/// vLLM renamed this series. Some of its releases print both names, so they cannot be added up.
+const RENAMED: (&str, &str) = ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc");
 
 /// `name`, or `name{label="value",...}`, as it starts a line of a page.
 #[derive(Debug)]
@@ -52,7 +54,11 @@ impl<'a> Selector<'a> {
 /// Each line counts once. Every selector must match some line, since one that is misspelt would
 /// otherwise pass for zero. No error quotes the page.
 pub fn sum(page: &str, selectors: &[String]) -> Result<Amount, String> {
-    let wanted = selectors.iter().map(|it| Selector::parse(it)).collect::<Result<Vec<_>, _>>()?;
+    let mut wanted =
+        selectors.iter().map(|it| Selector::parse(it)).collect::<Result<Vec<_>, _>>()?;
+    for selector in wanted.iter_mut().filter(|it| it.name == RENAMED.0 && !page.contains(it.name)) {
+        selector.name = RENAMED.1;
+    }
     let (mut total, mut found) = (0.0, vec![false; wanted.len()]);
     for (number, line) in (1..).zip(page.trim_start_matches('\u{feff}').lines()) {
         let line = line.trim_start();

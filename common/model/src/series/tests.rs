@@ -19,6 +19,14 @@ fn sum_of(page: &str, selectors: &[&str]) -> Result<f64, String> {
 }
 
 #[test]
+fn vllms_cache_is_read_once_under_either_of_its_names() {
+    let (new, old) = (format!("{} 0.5\n", RENAMED.0), format!("{} 0.5\n", RENAMED.1));
+    for page in [old.clone() + &new, new, old] {
+        assert_eq!(sum_of(&page, &[RENAMED.0]), Ok(0.5), "{page}");
+    }
+}
+
+#[test]
 fn series_add_up_over_all_labels_or_those_selected() {
     assert_eq!(sum_of(PAGE, &["queue"]), Ok(20.0));
     assert_eq!(sum_of(PAGE, &[r#"queue{model="a"}"#, "running"]), Ok(22.0));
