@@ -182,7 +182,7 @@ def test_the_server_gets_the_container_contract():
         "B": "12",
     }
     assert {name: seen["env"].get(name) for name in expected} == expected
-    assert seen["env"]["AIP_PROJECT_NUMBER"]
+    assert seen["env"]["AIP_PROJECT_NUMBER"].isdigit()
     assert seen["path"] == f"{route}:predict"
     assert seen["args"] == ["12", "$(B)", "$(UNSET)", "PREDICTION"]
 

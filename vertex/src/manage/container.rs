@@ -9,9 +9,9 @@ use berth_model::spec::{
 };
 use berth_model::units::Memory;
 
-use super::environment::{Environment, STORAGE_URI};
+use super::environment::{Environment, PROJECT_NUMBER, STORAGE_URI};
 use super::machines::Machine;
-use super::values::{duration, require, stated};
+use super::values::{duration, is_digits, require, stated};
 use super::{probes, violations};
 use crate::error::{Error, Result};
 use crate::pb;
@@ -75,12 +75,13 @@ fn container_spec(model: &pb::Model) -> Result<&pb::ModelContainerSpec> {
 }
 
 fn contract(machine: &Machine, place: Place) -> BTreeMap<String, String> {
+    let number = project_number(place.project);
     let all = [
         ("AIP_ENDPOINT_ID", place.endpoint.as_str()),
         ("AIP_MODEL_NAME", place.endpoint.as_str()),
         ("AIP_DEPLOYED_MODEL_ID", place.deployed_model.as_str()),
         ("AIP_VERSION_NAME", place.deployed_model.as_str()),
-        ("AIP_PROJECT_NUMBER", place.project.as_str()),
+        (PROJECT_NUMBER, &number),
         ("AIP_MACHINE_TYPE", &machine.spec.machine_type),
         ("AIP_MODE", "PREDICTION"),
         ("AIP_MODE_VERSION", "1.0.0"),
@@ -89,6 +90,16 @@ fn contract(machine: &Machine, place: Place) -> BTreeMap<String, String> {
     ];
     let accelerator = machine.accelerator().map(|name| ("AIP_ACCELERATOR_TYPE", name));
     all.into_iter().chain(accelerator).map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// Servers may parse it. One that is made up has 16 digits, so that it is not a stranger's at Google.
+fn project_number(project: &Name) -> String {
+    match is_digits(project.as_str(), 1..=18) {
+        true => project.to_string(),
+        false => {
+            (10_u64.pow(15) + u64::from(crc32fast::hash(project.as_str().as_bytes()))).to_string()
+        }
+    }
 }
 
 fn uploaded(

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::pb;
 
 pub const STORAGE_URI: &str = "AIP_STORAGE_URI";
+pub const PROJECT_NUMBER: &str = "AIP_PROJECT_NUMBER";
 const PORTS: [&str; 2] = ["PORT", "AIP_HTTP_PORT"];
 
 pub struct Environment {
@@ -37,9 +38,13 @@ impl Environment {
                 require(value == port.to_string() || value == "$(PORT)", field, message)?;
                 continue;
             }
+            // Only the user knows the number of the project at Google.
+            let is_open = !name.starts_with("AIP_") || name == PROJECT_NUMBER;
+            let is_repeated =
+                name.ends_with("_ROUTE") && environment.variables.get(name) == Some(&value);
             let message =
                 format!("berth sets the AIP_ variables for each replica; remove {name:?}");
-            require(!name.starts_with("AIP_"), field, message)?;
+            require(is_open || is_repeated, field, message)?;
             environment.variables.insert(name.clone(), value);
         }
         Ok(environment)

@@ -33,7 +33,7 @@ async fn a_server_is_told_the_contracts_variables_and_probed_on_its_route() {
         "AIP_HEALTH_ROUTE": route, "AIP_PREDICT_ROUTE": format!("{route}:predict"),
         "AIP_ENDPOINT_ID": "e", "AIP_MODEL_NAME": "e",
         "AIP_DEPLOYED_MODEL_ID": "7", "AIP_VERSION_NAME": "7",
-        "AIP_STORAGE_URI": "", "AIP_PROJECT_NUMBER": "p",
+        "AIP_STORAGE_URI": "", "AIP_PROJECT_NUMBER": "1000002181537457",
         "AIP_MACHINE_TYPE": "g2-standard-4", "AIP_ACCELERATOR_TYPE": "NVIDIA_L4",
         "AIP_MODE": "PREDICTION", "AIP_MODE_VERSION": "1.0.0", "AIP_FRAMEWORK": "CUSTOM_CONTAINER",
     });
@@ -44,6 +44,14 @@ async fn a_server_is_told_the_contracts_variables_and_probed_on_its_route() {
         (Check::Http(route.into()), 10, 10, 4)
     );
     assert_eq!(model.container.unwrap().port, 8080);
+}
+
+#[tokio::test]
+async fn a_model_may_state_its_projects_number_and_repeat_its_routes() {
+    let env = [("AIP_PROJECT_NUMBER", "42"), ("AIP_PREDICT_ROUTE", "/p")];
+    let stated = env.map(|(name, value)| json!({"name": name, "value": value}));
+    let model = template(json!({"predictRoute": "/p", "env": stated}), json!({})).await.model;
+    assert_eq!(env.map(|(name, _)| (name, model.env[name].as_str())), env);
 }
 
 #[tokio::test]
@@ -100,6 +108,7 @@ async fn what_could_never_run_is_refused_at_upload_by_its_field() {
         (json!({"imageUri": "process://local"}), "command"),
         (json!({"args": ["x".repeat(70_000)]}), "command"),
         (variable("AIP_MODE", "x"), "env[0]"),
+        (variable("AIP_HEALTH_ROUTE", "/other"), "env[0]"),
         (variable("PORT", "9000"), "env[0]"),
         (variable("CUDA_VISIBLE_DEVICES", "0"), "env"),
         (variable("", "x"), "env"),
