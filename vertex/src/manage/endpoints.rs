@@ -9,6 +9,7 @@ use berth_model::state::State;
 use super::models::outdated_etag;
 use super::resources::EndpointName;
 use super::values::{self, require, stated};
+use super::view::endpoint_etags;
 use crate::error::{Error, Result};
 use crate::names::{self, Parent};
 use crate::pb;
@@ -54,13 +55,18 @@ pub fn update<'a>(
     given: &pb::Endpoint,
     mask: impl Iterator<Item = &'a str>,
 ) -> Result<Edit> {
-    let mut traffic = name.find(state)?.traffic.clone();
+    let endpoint = name.find(state)?;
+    let (mut traffic, [of_traffic, of_rest]) = (endpoint.traffic.clone(), endpoint_etags(endpoint));
     let details = state.endpoint_details(&name.key)?;
-    if stated(&given.etag).is_some_and(|etag| etag != details.revision.to_string()) {
-        return Err(outdated_etag("endpoint"));
-    }
     let (mut about, mut serving) = (details.about.clone(), details.serving);
     for path in mask {
+        let is_current = match path {
+            "traffic_split" => given.etag.starts_with(&of_traffic),
+            _ => given.etag.ends_with(&of_rest),
+        };
+        if !is_current && !given.etag.is_empty() {
+            return Err(outdated_etag("endpoint"));
+        }
         match path {
             "display_name" => about.display_name.clone_from(&given.display_name),
             "description" => about.description.clone_from(&given.description),

@@ -6,7 +6,7 @@ use berth_model::api::{DeploymentStatus, Factor, ReplicaState};
 use berth_model::edit::About;
 use berth_model::ids::Key;
 use berth_model::spec::{Check, MetricSource, Model};
-use berth_model::state::{Deployment, Phase, State};
+use berth_model::state::{Deployment, Endpoint, Phase, State};
 
 use super::container::{HOST_PROCESS, Runnable};
 use super::resources::{EndpointName, FoundModel, ModelName};
@@ -25,8 +25,17 @@ pub type Statuses<'a> = &'a (dyn Fn(&Key) -> Option<DeploymentStatus> + Sync);
 /// Of what all versions share, and of the version. They go by content, so that a client's copy is
 /// not outdated by a new version or a moved alias.
 pub fn etags(found: &FoundModel) -> [String; 2] {
-    let tag = |about: &About| crc32fast::hash(serde_json::json!(about).to_string().as_bytes());
-    [&found.model.about, &found.version().about].map(|about| format!("{:08x}", tag(about)))
+    [&found.model.about, &found.version().about].map(tag)
+}
+
+/// Of its traffic, and of the rest, so that a deploy does not outdate a change of labels.
+pub fn endpoint_etags(endpoint: &Endpoint) -> [String; 2] {
+    let rest = endpoint.details.as_ref().map(|it| (&it.about, it.serving));
+    [tag(&endpoint.traffic), tag(rest)]
+}
+
+fn tag(content: impl serde::Serialize) -> String {
+    format!("{:08x}", crc32fast::hash(serde_json::json!(content).to_string().as_bytes()))
 }
 
 pub fn labels(found: &FoundModel) -> BTreeMap<String, String> {
@@ -114,7 +123,7 @@ pub fn bare_endpoint(state: &State, name: &EndpointName) -> Result<pb::Endpoint>
         display_name,
         description,
         labels,
-        etag: details.map_or(0, |it| it.revision).to_string(),
+        etag: endpoint_etags(endpoint).concat(),
         create_time: show_time(created),
         update_time: show_time(updated),
         client_connection_config: timeout

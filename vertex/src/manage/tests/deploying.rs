@@ -218,6 +218,22 @@ async fn an_endpoint_update_clears_what_is_masked_and_absent_and_loses_no_race()
 }
 
 #[tokio::test]
+async fn a_deploy_outdates_only_an_update_of_the_traffic() {
+    let world = World::new().await;
+    let read = with(world.endpoint().await, json!({"description": "d"}));
+    world.deploy(json!({})).await;
+    let update = async |mask: &str| {
+        world.ask(update_endpoint, json!({"endpoint": read, "updateMask": mask})).await
+    };
+    assert_eq!(code(update("trafficSplit").await), Code::Aborted);
+    let updated = update("description").await.unwrap();
+    assert_eq!(
+        (&updated["description"], &updated["trafficSplit"]),
+        (&json!("d"), &json!({"7": 100}))
+    );
+}
+
+#[tokio::test]
 async fn a_specs_model_keeps_its_variables_to_itself_and_runs_elsewhere_as_written() {
     let world = World::new().await;
     let mut template = Template { concurrency_limit: Some(2), ..Template::default() };
