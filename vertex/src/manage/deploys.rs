@@ -50,6 +50,7 @@ pub fn deploy(
     let mut kept = pb::DeployedModel {
         system_labels: given.system_labels,
         disable_explanations: given.disable_explanations,
+        faster_deployment_config: given.faster_deployment_config,
         ..Default::default()
     };
     let (field, template) = match (given.dedicated_resources, given.automatic_resources) {

@@ -66,6 +66,7 @@ fn kept(given: pb::Model) -> pb::Model {
         predict_schemata: given.predict_schemata,
         metadata_schema_uri: given.metadata_schema_uri,
         metadata: given.metadata,
+        base_model_source: given.base_model_source,
         ..Default::default()
     }
 }

@@ -1,3 +1,4 @@
+use berth_model::command::Change;
 use serde_json::{Value, json};
 
 use super::world::{ENDPOINT, MODEL, PARENT, World, code, refused, with};
@@ -111,4 +112,16 @@ async fn ids_and_descriptions_are_checked_and_a_thing_stays_in_its_location() {
     assert_eq!(code(world.ask(delete_endpoint, elsewhere(ENDPOINT)).await), Code::NotFound);
     let far = json!({"parent": "projects/p/locations/far"});
     assert_eq!(world.ask(list_endpoints, far).await.unwrap(), json!({}));
+}
+
+#[tokio::test]
+async fn what_model_gardens_scripts_add_reads_back() {
+    let world = World::new().await;
+    let source = json!({"modelGardenSource": {"publicModelName": "publishers/a/models/b"}});
+    world.upload(json!({"parentModel": MODEL}), json!({"baseModelSource": source})).await.unwrap();
+    assert_eq!(get(&world, "@2").await.unwrap()["baseModelSource"], source);
+    let hurry = json!({"fastTryoutEnabled": true});
+    world.start_deploy(json!({"fasterDeploymentConfig": hurry}), json!({})).await.unwrap();
+    world.conclude(Change::Succeed);
+    assert_eq!(world.endpoint().await["deployedModels"][0]["fasterDeploymentConfig"], hurry);
 }

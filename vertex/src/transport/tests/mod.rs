@@ -115,17 +115,15 @@ fn the_manuals_spellings_read_like_a_clients() {
         "scaleToZeroSpec": {"minScaleupPeriod": "300s", "idleScaledownPeriod": "600s"},
     }}));
     for gpu in ["NVIDIA_TESLA_T4", "nvidia-tesla-t4", "t4", "5"] {
-        let manuals = deploy(
-            json!({"id": 7, "fasterDeploymentConfig": {}, "explanationSpec": null,
-                "dedicated_resources": {
-                    "machine_spec": {"acceleratorType": gpu, "acceleratorCount": "2", "tpuTopology": ""},
-                    "minReplicaCount": 0.0,
-                    "spot": "false",
-                    "scale_to_zero_spec": {
-                        "min_scaleup_period": "300s", "idle_scaledown_period": {"seconds": 600},
-                    },
-            }}),
-        );
+        let manuals = deploy(json!({"id": 7, "rolloutOptions": {}, "explanationSpec": null,
+            "dedicated_resources": {
+                "machine_spec": {"acceleratorType": gpu, "acceleratorCount": "2", "tpuTopology": ""},
+                "minReplicaCount": 0.0,
+                "spot": "false",
+                "scale_to_zero_spec": {
+                    "min_scaleup_period": "300s", "idle_scaledown_period": {"seconds": 600},
+                },
+        }}));
         assert_eq!(manuals.unwrap(), clients.clone().unwrap());
     }
     let saved = read("POST endpoints", "\u{feff}\r\n{\r\n\"displayName\": \"e\"\r\n}\r\n\r\n");
