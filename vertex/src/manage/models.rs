@@ -7,7 +7,7 @@ use berth_model::state::State;
 use super::container::Runnable;
 use super::resources::{FoundModel, ModelName};
 use super::values::{self, require, stated};
-use super::view::etags;
+use super::view::{self, etags};
 use crate::error::{Code, Error, Result};
 use crate::names::{self, Parent};
 use crate::pb;
@@ -43,6 +43,25 @@ pub fn upload(
     })?;
     let location = parent.location.clone();
     Ok((model.clone(), Edit::CreateModel { model, location, about, version }))
+}
+
+/// Uploads one version again, from any location of the project. Its aliases stay behind.
+pub fn copy(
+    state: &State,
+    parent: &Parent,
+    request: &pb::CopyModelRequest,
+    random_id: Name,
+) -> Result<(Name, Edit)> {
+    const FIELD: &str = "sourceModel";
+    let source = ModelName::parse(FIELD, &request.source_model)?;
+    let home = Parent { location: source.parent.location.clone(), ..parent.clone() };
+    let source = source.within(state, &home, FIELD)?.find(state)?;
+    require(!source.is_of_spec, FIELD, "berth apply made it, so it is in every location already")?;
+    let model = pb::Model { version_aliases: Vec::new(), ..view::model(state, &source, false)? };
+    let pb::CopyModelRequest { model_id, parent_model, .. } = request.clone();
+    let request =
+        pb::UploadModelRequest { model: Some(model), model_id, parent_model, ..Default::default() };
+    upload(state, parent, &request, random_id)
 }
 
 /// What all versions share, and the version without its annex.

@@ -27,6 +27,7 @@ pub struct Receipt {
 #[serde(rename_all = "camelCase")]
 pub enum Work {
     UploadModel,
+    CopyModel,
     DeleteModel,
     CreateEndpoint,
     UpdateEndpoint,
@@ -62,7 +63,7 @@ impl Receipt {
     /// The resource name of the model or the endpoint.
     pub fn owner(&self, parent: &Parent) -> String {
         match self.work {
-            Work::UploadModel | Work::DeleteModel => {
+            Work::UploadModel | Work::CopyModel | Work::DeleteModel => {
                 ModelName::of(parent, &self.subject).to_string()
             }
             Work::DeleteJob => parent.to_string(),
@@ -118,6 +119,7 @@ impl Receipt {
         let to = self.version;
         match self.work {
             Work::UploadModel => to.pack(&pb::UploadModelOperationMetadata { generic_metadata }),
+            Work::CopyModel => to.pack(&pb::CopyModelOperationMetadata { generic_metadata }),
             Work::CreateEndpoint => {
                 to.pack(&pb::CreateEndpointOperationMetadata { generic_metadata })
             }
@@ -149,11 +151,11 @@ impl Receipt {
                 false => Ok(Some(pb::DeployedModel { id: id.to_string(), ..Default::default() })),
             }
         };
+        let (model, model_version_id) =
+            (self.owner(&parent), operation.model_version.unwrap_or(1).to_string());
         Ok(match &self.work {
-            Work::UploadModel => to.pack(&pb::UploadModelResponse {
-                model: self.owner(&parent),
-                model_version_id: operation.model_version.unwrap_or(1).to_string(),
-            }),
+            Work::UploadModel => to.pack(&pb::UploadModelResponse { model, model_version_id }),
+            Work::CopyModel => to.pack(&pb::CopyModelResponse { model, model_version_id }),
             Work::CreateEndpoint | Work::UpdateEndpoint => {
                 let name = EndpointName::of(&parent, &self.subject);
                 to.pack(&match name.find(state) {

@@ -90,6 +90,7 @@ pub static METHODS: &[Method] = methods! {
     }
     "ModelService" {
         UploadModelRequest: POST "|/models:upload", "parent" => run!(manage::upload_model);
+        CopyModelRequest: POST "|/models:copy", "parent" => run!(manage::copy_model);
         GetModelRequest: GET "/models/*", "name" => run!(manage::get_model);
         ListModelsRequest: GET "|/models", "parent" => run!(manage::list_models);
         ListModelVersionsRequest: GET "/models/*|:listVersions", "name"

@@ -23,6 +23,15 @@ pub async fn upload_model(call: &Call, request: pb::UploadModelRequest) -> Resul
     start(call, &parent, plan).await
 }
 
+pub async fn copy_model(call: &Call, request: pb::CopyModelRequest) -> Result<pb::Operation> {
+    let parent = Parent::parse("parent", &request.parent)?;
+    let plan = |state: &State| {
+        let (id, edit) = models::copy(state, &parent, &request, random_id())?;
+        Ok(((id, Work::CopyModel), edit))
+    };
+    start(call, &parent, plan).await
+}
+
 pub async fn get_model(call: &Call, request: pb::GetModelRequest) -> Result<pb::Model> {
     let name = ModelName::parse("name", &request.name)?;
     read(call, Role::Read, &name.parent, |state| show(state, &name))

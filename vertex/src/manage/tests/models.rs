@@ -125,3 +125,25 @@ async fn what_model_gardens_scripts_add_reads_back() {
     world.conclude(Change::Succeed);
     assert_eq!(world.endpoint().await["deployedModels"][0]["fasterDeploymentConfig"], hurry);
 }
+
+#[tokio::test]
+async fn a_version_is_copied_to_another_location_of_its_own_project() {
+    let world = World::new().await;
+    let second = json!({"containerSpec": {"imageUri": "serve:2"}, "labels": {"v": "2"}});
+    world.upload(json!({"parentModel": MODEL}), second.clone()).await.unwrap();
+    let copy = async |request: Value| {
+        let usual =
+            json!({"parent": "projects/p/locations/far", "sourceModel": format!("{MODEL}@2")});
+        world.ask(copy_model, with(usual, request)).await
+    };
+    let name = copy(json!({})).await.unwrap()["response"]["model"].take();
+    let copied = world.ask(get_model, json!({"name": name})).await.unwrap();
+    assert!(name.as_str().unwrap().starts_with("projects/p/locations/far/"), "{name}");
+    assert_eq!(
+        (&copied["displayName"], &copied),
+        (&json!("Fraud model!"), &with(copied.clone(), second))
+    );
+    let again = copy(json!({"parentModel": name})).await.unwrap();
+    assert_eq!(again["response"]["modelVersionId"], "2");
+    assert_eq!(refused(copy(json!({"parent": "projects/q/locations/l"})).await), "sourceModel");
+}
