@@ -48,6 +48,7 @@ pub struct Served {
     pub model_display_name: String,
     pub model_version: u32,
     pub predict_route: String,
+    pub access_log: bool,
 }
 
 /// How a gateway treats requests that no replica can take at once.

@@ -45,8 +45,12 @@ pub fn deploy(
     let name = free_name(state, endpoint, &display_name, &id, random_id);
     let place =
         Place { project: &parent.project, endpoint: &endpoint.key.name, deployed_model: &id };
-    let mut settings =
-        Settings { logging, deploy_timeout: runnable.deploy_timeout()?, ..Settings::default() };
+    let mut settings = Settings {
+        logging,
+        access_log: given.enable_access_logging,
+        deploy_timeout: runnable.deploy_timeout()?,
+        ..Settings::default()
+    };
     let mut kept = pb::DeployedModel {
         system_labels: given.system_labels,
         disable_explanations: given.disable_explanations,
@@ -109,8 +113,6 @@ fn id(given: &pb::DeployedModel, random_id: &Name) -> Result<Name> {
 
 /// v1 keeps a server's output unless told not to, and v1beta1 only if told to.
 fn logging(given: &pb::DeployedModel, version: Version) -> Result<bool> {
-    let message = "berth keeps no access log; remove it, and let the model server log requests";
-    require(!given.enable_access_logging, "enableAccessLogging", message)?;
     match (given.enable_container_logging, given.disable_container_logging) {
         (true, true) => Err(contradiction()),
         (enabled, disabled) => Ok(enabled || (!disabled && version == Version::V1)),

@@ -177,6 +177,7 @@ pub fn deployed_model(
         create_time: show_time(created),
         dedicated_resources: dedicated.transpose()?,
         automatic_resources: fixed.automatic_resources.map(|_| scaling::show_automatic(settings)),
+        enable_access_logging: settings.access_log,
         enable_container_logging: settings.logging,
         disable_container_logging: !settings.logging,
         status: statuses(key).map(|status| pb::deployed_model::Status {

@@ -121,7 +121,17 @@ impl Target {
             head.headers.insert(CONTENT_LENGTH, body.len().into());
         }
         let answer = self.endpoint.send(self.split, path, Request::from_parts(head, body));
-        Ok(timeout_at(self.deadline.at, answer).await.map_err(|_| self.deadline.missed())??)
+        let (began, answer) = (Instant::now(), timeout_at(self.deadline.at, answer).await);
+        let answer = answer.map_err(|_| self.deadline.missed()).and_then(|it| Ok(it?));
+        if self.served.access_log {
+            let status = answer.as_ref().map_or_else(|it| it.code.in_rest().0, Response::status);
+            let (endpoint, id, status) = (&self.key, &self.served.id, status.as_u16());
+            let millis = began.elapsed().as_millis();
+            tracing::info!(
+                "prediction at {endpoint} by deployed model {id}: {status} in {millis} ms"
+            );
+        }
+        answer
     }
 
     /// For a body that berth has unwrapped, and an answer that it will read. An answer that is not

@@ -108,6 +108,9 @@ pub struct Settings {
     /// How the Vertex API was told the metrics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annex: Option<Annex>,
+    /// Whether gateways log each prediction that comes through the Vertex API, which alone sets it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub access_log: bool,
 }
 
 impl Settings {
@@ -125,6 +128,7 @@ impl Default for Settings {
             deploy_timeout: Duration::from_secs(2 * 3600),
             logging: true,
             annex: None,
+            access_log: false,
         }
     }
 }

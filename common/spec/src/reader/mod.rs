@@ -142,7 +142,7 @@ impl<'a> Reader<'a, '_> {
                 .value("deployTimeout", values::duration)
                 .unwrap_or(default.deploy_timeout),
             logging: self.value("logging", values::switch).unwrap_or(default.logging),
-            annex: None,
+            ..default
         }
     }
 

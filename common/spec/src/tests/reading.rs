@@ -36,7 +36,7 @@ fn every_key_reaches_the_spec() {
             scaling,
             deploy_timeout,
             logging: true,
-            annex: None,
+            ..Settings::default()
         },
     };
     assert_eq!(read(FULL), [expected]);

@@ -261,3 +261,21 @@ async fn a_gateway_describes_endpoints_and_predicts_with_every_scheduler_down() 
         "to a scheduler",
     );
 }
+
+#[tokio::test]
+async fn only_a_deployed_model_that_asks_for_it_has_an_access_log() {
+    let dev = Dev::start(ROOMY).await;
+    let vertex = serving(&dev, "/predict").await;
+    assert_eq!(ask(&vertex.caller, "e:predict").await["deployedModelId"], "1");
+    let model = json!({
+        "id": "2", "model": format!("{PARENT}/models/m"), "enableAccessLogging": true,
+        "automaticResources": {"maxReplicaCount": 1},
+    });
+    let request = json!({"deployedModel": model, "trafficSplit": {"0": 100}});
+    let deployed =
+        vertex.succeed(vertex.ok("POST", "endpoints/e:deployModel", request).await).await;
+    assert_eq!(deployed["enableAccessLogging"], true);
+    assert_eq!(ask(&vertex.caller, "e:predict").await["deployedModelId"], "2");
+    dev.service.until_logged("prediction at e by deployed model 2: 200 in").await;
+    assert!(!dev.service.log().contains("by deployed model 1"));
+}

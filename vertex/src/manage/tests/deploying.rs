@@ -145,7 +145,6 @@ async fn a_bad_deploy_is_refused_at_once_by_its_field() {
         (json!({"model": "m"}), json!({}), "deployedModel.model"),
         (json!({"model": "projects/q/locations/l/models/m"}), json!({}), "deployedModel.model"),
         (json!({"automaticResources": {}}), json!({}), "deployedModel.dedicatedResources"),
-        (json!({"enableAccessLogging": true}), json!({}), "deployedModel.enableAccessLogging"),
         (json!({}), json!({"0": 90}), "trafficSplit"),
         (json!({}), json!({"0": 50, "5": 50}), "trafficSplit"),
         (json!({"id": "5"}), json!({"0": 150, "5": -50}), "trafficSplit"),
