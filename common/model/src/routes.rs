@@ -10,6 +10,7 @@ use crate::ids::{Address, Key, Name, NodeId, ReplicaId, Stamp};
 use crate::json_inside::Json;
 use crate::spec::Cold;
 use crate::state::EndpointDetails;
+use crate::units::Timestamp;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -49,6 +50,7 @@ pub struct Served {
     pub model_version: u32,
     pub predict_route: String,
     pub access_log: bool,
+    pub created: Timestamp,
 }
 
 /// How a gateway treats requests that no replica can take at once.

@@ -71,7 +71,7 @@ impl ModelName {
             Some(StoredModel::Uploaded(model)) if model.location == self.parent.location => {
                 (Cow::Borrowed(model), false)
             }
-            Some(StoredModel::OfSpec(_)) => (Cow::Owned(self.as_if_uploaded()), true),
+            Some(StoredModel::OfSpec(_)) => (Cow::Owned(self.as_if_uploaded(state)), true),
             _ => return Err(missing(name)),
         };
         let wanted = model.version(self.version.as_deref().unwrap_or(DEFAULT_ALIAS));
@@ -80,9 +80,9 @@ impl ModelName {
         Ok(FoundModel { name, index: index.ok_or_else(|| missing(self))?, model, is_of_spec })
     }
 
-    /// A spec's model is in every location, and has no record of when it was made.
-    fn as_if_uploaded(&self) -> UploadedModel {
-        let (created, updated) = Default::default();
+    /// A spec's model is in every location.
+    fn as_if_uploaded(&self, state: &State) -> UploadedModel {
+        let (about, created, updated) = about_spec(state, &self.key);
         let version = ModelVersion {
             number: 1,
             about: About::default(),
@@ -93,7 +93,7 @@ impl ModelName {
         };
         UploadedModel {
             location: self.parent.location.clone(),
-            about: about_spec(&self.key),
+            about,
             created,
             updated,
             revision: 0,
@@ -125,9 +125,15 @@ impl FoundModel<'_> {
     }
 }
 
-fn about_spec(key: &Key) -> About {
+/// Its deployment's time of making also stands for that of its last change, which is not kept.
+fn about_spec(state: &State, key: &Key) -> (About, Timestamp, Timestamp) {
+    let created = state.deployments.get(key).map(|it| it.created).unwrap_or_default();
     let description = "Made by berth apply".into();
-    About { display_name: key.name.to_string(), description, ..About::default() }
+    (
+        About { display_name: key.name.to_string(), description, ..About::default() },
+        created,
+        created,
+    )
 }
 
 /// `projects/P/locations/L/endpoints/ID`.
@@ -157,10 +163,10 @@ impl EndpointName {
     }
 
     /// With when it was made and last changed.
-    pub fn about(&self, endpoint: &Endpoint) -> (About, Timestamp, Timestamp) {
+    pub fn about(&self, state: &State, endpoint: &Endpoint) -> (About, Timestamp, Timestamp) {
         match &*endpoint.details {
             Some(details) => (details.about.clone(), details.created, details.updated),
-            None => (about_spec(&self.key), Timestamp::default(), Timestamp::default()),
+            None => about_spec(state, &self.key),
         }
     }
 

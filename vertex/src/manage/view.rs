@@ -115,7 +115,8 @@ fn container_spec(model: Model) -> pb::ModelContainerSpec {
 /// Without its deployed models, its traffic and whether it is dedicated.
 pub fn bare_endpoint(state: &State, name: &EndpointName) -> Result<pb::Endpoint> {
     let endpoint = name.find(state)?;
-    let (About { display_name, description, labels }, created, updated) = name.about(endpoint);
+    let (About { display_name, description, labels }, created, updated) =
+        name.about(state, endpoint);
     let details = endpoint.details.as_ref();
     let timeout = show_duration(details.and_then(|it| it.serving.inference_timeout));
     Ok(pb::Endpoint {
@@ -168,7 +169,7 @@ pub fn deployed_model(
     let (settings, listing) = (&deployment.version.settings, deployment.listing());
     let fixed = fixed_fields(state, deployment)?;
     let dedicated = fixed.dedicated_resources.map(|it| scaling::show_dedicated(settings, it));
-    let created = listing.map(|listing| listing.created).unwrap_or_default();
+    let created = deployment.created;
     Ok(pb::DeployedModel {
         id: deployment.id().to_string(),
         model: ModelName::of(parent, &deployment.model).to_string(),

@@ -2,7 +2,6 @@
 
 use berth_model::access::{Grant, Role};
 use berth_model::routes::Route;
-use berth_model::units::Timestamp;
 use berth_proxy::inference::{Inference, Refusal};
 
 use super::target::find;
@@ -25,11 +24,14 @@ pub fn describe(
     let endpoint = find(inference, &parent, &parent.key("name", id)?)?;
     let (route, details) = (endpoint.route(), endpoint.route().details.as_ref());
     let is_dedicated = dedicated::is_reported(details, route.shared_endpoints);
+    let applied = route.splits.iter().find_map(|it| Some(it.served.as_ref()?.created));
     let described = pb::Endpoint {
         name: name.into(),
         display_name: details.map_or(id, |details| &details.about.display_name).into(),
         // Without one, the SDK asks again before every prediction.
-        create_time: show_time(details.map_or(Timestamp(0), |details| details.created)),
+        create_time: show_time(
+            details.map_or(applied.unwrap_or_default(), |details| details.created),
+        ),
         dedicated_endpoint_enabled: is_dedicated,
         dedicated_endpoint_dns: if is_dedicated { authority } else { String::new() },
         ..Default::default()

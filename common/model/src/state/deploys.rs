@@ -13,7 +13,6 @@ use crate::json_inside::Json;
 use crate::limits::MAX_DEPLOYMENTS_PER_ENDPOINT;
 use crate::report::Failure;
 use crate::spec::{Settings, Spec};
-use crate::units::Timestamp;
 
 /// What made a deployment, and so what may change it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +31,6 @@ pub struct Listing {
     pub id: Name,
     pub display_name: String,
     pub model_version: u32,
-    pub created: Timestamp,
     pub annex: Annex,
     /// The split that is to take effect when it has deployed.
     pub traffic: Option<TrafficSplit>,
@@ -104,8 +102,7 @@ impl State {
         self.require_quota(project, &spec.template.resources, required)?;
 
         self.set_version(&key, spec, entry);
-        let listing =
-            Listing { id, display_name, model_version, created: entry.at, annex, traffic };
+        let listing = Listing { id, display_name, model_version, annex, traffic };
         let deployment = self.deployment_mut(&key);
         (deployment.model, deployment.endpoint) = (model, endpoint);
         deployment.origin = Json(Origin::Deployed(listing.into()));

@@ -196,6 +196,9 @@ pub struct Deployment {
     /// The one that ends when this deploy does.
     #[serde(with = "crate::format::since_3")]
     pub operation: Option<u64>,
+    /// Zero if it was made before the cluster was at version 3.
+    #[serde(with = "crate::format::since_3")]
+    pub created: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

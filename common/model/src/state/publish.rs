@@ -100,6 +100,7 @@ impl State {
                     .map_or(deployment.model.as_str(), |model| &model.about.display_name)
                     .into(),
                 model_version: deployment.listing().map_or(1, |listing| listing.model_version),
+                created: deployment.created,
                 access_log: deployment.version.settings.access_log,
                 predict_route: self
                     .template(deployment.version.template)

@@ -11,6 +11,7 @@ use crate::edit::Kind;
 use crate::ids::{Key, Name, TemplateId};
 use crate::json_inside::Json;
 use crate::spec::Spec;
+use crate::units::Timestamp;
 
 impl State {
     pub(super) fn apply_specs(
@@ -110,7 +111,9 @@ impl State {
             Phase::Deploying { fallback, .. } => fallback.clone(),
             _ => Some(running.version.clone().into()),
         });
+        let now = if self.version >= 3 { entry.at } else { Timestamp::default() };
         let mut deployment = Deployment {
+            created: running.map_or(now, |running| running.created),
             model: before.as_ref().map_or(&key.name, |before| &before.model).clone(),
             endpoint: before.as_ref().map_or(&key.name, |before| &before.endpoint).clone(),
             origin: before.as_ref().map(|before| before.origin.clone()).unwrap_or_default(),

@@ -63,7 +63,7 @@ pub async fn list_endpoints(
         let own = state.endpoints.keys().filter(|key| key.project == parent.project);
         let rows = own.filter_map(|key| {
             let name = EndpointName::of(&parent, &key.name);
-            let (about, created, updated) = name.about(name.find(state).ok()?);
+            let (about, created, updated) = name.about(state, name.find(state).ok()?);
             let (id, labels) = (key.name.to_string(), about.labels);
             let texts = vec![id.clone(), about.display_name];
             Some(Row { id, texts, labels, created, updated, item: name })

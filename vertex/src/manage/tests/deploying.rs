@@ -252,3 +252,20 @@ async fn a_specs_model_keeps_its_variables_to_itself_and_runs_elsewhere_as_writt
     assert_eq!((&*model.env["AIP_MODE"], &*model.env["AIP_ENDPOINT_ID"]), ("private", "e"));
     assert_eq!((model.predict_route(), concurrency_limit), ("/predict", Some(2)));
 }
+
+#[tokio::test]
+async fn what_apply_made_keeps_the_time_of_its_first_apply() {
+    let world = World::new().await;
+    for command in ["old", "new"] {
+        let mut template = Template::default();
+        template.model.command = vec![command.into()];
+        world.apply("s", template, Default::default());
+    }
+    let model = world.ask(get_model, json!({"name": format!("{PARENT}/models/s")})).await.unwrap();
+    let at =
+        world.ask(get_endpoint, json!({"name": format!("{PARENT}/endpoints/s")})).await.unwrap();
+    for made in [&model, &at, &at["deployedModels"][0]] {
+        // The log's clock gains a second with each entry.
+        assert_eq!(made["createTime"], "1970-01-01T00:00:03Z");
+    }
+}
