@@ -12,7 +12,9 @@ use crate::client::{Client, ClientConfig, user_folder};
 use crate::terminal::{note, print};
 
 /// Without these, Google's clients call the GCE metadata server and Google's own servers.
-const STAY_HERE: [(&str, &str); 6] = [
+const STAY_HERE: [(&str, &str); 7] = [
+    // Commands for other services would send the token to Google. This domain cannot exist.
+    ("CLOUDSDK_CORE_UNIVERSE_DOMAIN", "berth.invalid"),
     ("NO_GCE_CHECK", "true"),
     ("CLOUDSDK_CORE_CHECK_GCE_METADATA", "false"),
     ("CLOUDSDK_METRICS_ENVIRONMENT", "berth"),
@@ -21,7 +23,8 @@ const STAY_HERE: [(&str, &str); 6] = [
     ("CLOUDSDK_CORE_SHOULD_PROMPT_TO_ENABLE_API", "false"),
 ];
 
-const ADVICE: &str = r#"# In this shell, use gcloud only for `gcloud ai`: other commands would send the token to Google.
+const ADVICE: &str = r#"# Here gcloud's API calls reach only berth. Use another shell for Google's registries and bq:
+# gcloud would log in to them with berth's token.
 # The Python SDK reads no address or token from variables, so start it with:
 #   aiplatform.init(project=os.environ["CLOUDSDK_CORE_PROJECT"], location="us-central1",
 #       api_endpoint=os.environ["BERTH_VERTEX_ENDPOINT"],

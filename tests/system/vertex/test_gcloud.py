@@ -105,3 +105,9 @@ def test_raw_calls(tmp_path):
     answer = run(f"endpoints stream-raw-predict {name}", f"--request={request}")
     # gcloud drops the line ends.
     assert answer == b"firstlast"
+
+
+def test_other_services_are_not_looked_for_at_google():
+    command = ["gcloud", "compute", "instances", "list", "--quiet"]
+    done = subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False)
+    assert b"host='compute.berth.invalid'" in done.stderr
