@@ -106,9 +106,9 @@ pub async fn list(
         });
         let query = Query { filter, order_by: "", page_size: *page_size, page_token };
         let fields = ["display_name", "model_display_name", "state"];
-        let (page, next_page_token) = listing::page(query, &fields, rows)?;
-        let jobs = page.into_iter().map(|(key, job)| view::job(state, key, job));
-        let jobs = listing::masked(jobs.collect::<Result<_>>()?, read_mask.as_ref())?;
+        let (jobs, next_page_token) =
+            listing::page(query, &fields, rows, |(key, job)| view::job(state, key, job))?;
+        let jobs = listing::masked(jobs, read_mask.as_ref())?;
         Ok(pb::ListBatchPredictionJobsResponse { batch_prediction_jobs: jobs, next_page_token })
     })
 }

@@ -15,6 +15,8 @@ use crate::{pb, schema};
 
 const USUAL_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 1000;
+/// A page ends early once it has this much, since it takes far more while it is written.
+const FULL_PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub struct Query<'a> {
@@ -105,11 +107,12 @@ impl Order {
 
 /// One page, and the next one's token. A token holds the last row's place in the order, so rows
 /// that come and go between pages shift no others.
-pub fn page<T>(
+pub fn page<T, M: prost::Message>(
     query: Query,
     fields: &[&str],
     rows: impl Iterator<Item = Row<T>>,
-) -> Result<(Vec<T>, String)> {
+    show: impl Fn(&T) -> Result<M>,
+) -> Result<(Vec<M>, String)> {
     let filter = Filter::parse(query.filter, fields).map_err(|it| Error::invalid("filter", it))?;
     let order = Order::parse(query.order_by, fields).map_err(|it| Error::invalid("orderBy", it))?;
     let size = match super::values::count("pageSize", query.page_size)? {
@@ -123,11 +126,19 @@ pub fn page<T>(
     let is_later = |own: &[String]| after.as_ref().is_none_or(|it| order.compare(own, it).is_gt());
     let mut rows: Vec<_> = rows.filter(|(position, _)| is_later(position)).collect();
     rows.sort_by(|a, b| order.compare(&a.0, &b.0));
-    let token = match rows.len() > size {
-        true => URL_SAFE_NO_PAD.encode(serde_json::json!([list, rows[size - 1].0]).to_string()),
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while page.len() < size.min(rows.len()) && bytes < FULL_PAGE_BYTES {
+        let shown = show(&rows[page.len()].1)?;
+        bytes += shown.encoded_len();
+        page.push(shown);
+    }
+    let token = match rows.len() > page.len() {
+        true => {
+            URL_SAFE_NO_PAD.encode(serde_json::json!([list, rows[page.len() - 1].0]).to_string())
+        }
         false => String::new(),
     };
-    Ok((rows.into_iter().take(size).map(|(_, item)| item).collect(), token))
+    Ok((page, token))
 }
 
 fn read_token(token: &str, list: u32) -> Result<Option<Vec<String>>> {

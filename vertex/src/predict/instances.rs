@@ -97,7 +97,7 @@ pub(super) fn from_rest(body: Bytes) -> Result<Bytes> {
 
 /// With the endpoint's name.
 pub(super) fn from_grpc(message: Bytes) -> Result<(String, Bytes)> {
-    fields::check(&schema::descriptor::<pb::PredictRequest>(), &message)?;
+    fields::check(&schema::descriptor::<pb::PredictRequest>(), &message, PAYLOAD_BYTES)?;
     let mut json = Vec::with_capacity(message.len());
     let request = pb::PredictRequest::decode(message).map_err(malformed)?;
     if request.instances.is_empty() {

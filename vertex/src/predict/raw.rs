@@ -103,7 +103,7 @@ async fn wrapped(
             fields::typed(&rest::request(method, name.clone(), query, &payload)?)?
         }
         Transport::Grpc => {
-            fields::check(&(method.input)(), &payload)?;
+            fields::check(&(method.input)(), &payload, PAYLOAD_BYTES)?;
             Message::decode(payload.clone()).map_err(malformed)?
         }
     };

@@ -9,10 +9,12 @@ use crate::schema::mark;
 
 /// Deeper than any refused message that a client leaves empty.
 const BLANK_DEPTH: u32 = 4;
+/// Of a management request's free-form value. Decoded, it can take a thousand times as much.
+pub const VALUE_BYTES: usize = 64 << 10;
 
 /// A management request, with its masks in snake_case.
 pub fn read(descriptor: MessageDescriptor, encoded: &[u8]) -> Result<DynamicMessage> {
-    check(&descriptor, encoded)?;
+    check(&descriptor, encoded, VALUE_BYTES)?;
     let mut request = DynamicMessage::decode(descriptor, encoded).map_err(malformed)?;
     let masks = request.fields_mut().filter(|(field, _)| is_mask(field));
     for mask in masks.filter_map(|(_, value)| value.as_message_mut()) {
@@ -29,7 +31,7 @@ pub fn typed<M: Message + Default>(request: &DynamicMessage) -> Result<M> {
 }
 
 /// Refuses what decoding would drop: unknown fields and enum values, and refused fields.
-pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8]) -> Result<()> {
+pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8], value_bytes: usize) -> Result<()> {
     while !encoded.is_empty() {
         let (number, content) = next(&mut encoded).ok_or_else(|| malformed("it is cut short"))?;
         let field = descriptor.get_field(number).ok_or_else(|| {
@@ -37,9 +39,12 @@ pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8]) -> Result<()> {
             Error::invalid(number, message)
         })?;
         let checked = match (field.kind(), &content) {
+            (Kind::Message(inner), Content::Bytes(bytes)) if inner.name() == "Value" => {
+                require_small(bytes.len(), value_bytes)
+            }
             // They hold the caller's own data.
             (Kind::Message(inner), _) if inner.package_name() == "google.protobuf" => Ok(()),
-            (Kind::Message(inner), Content::Bytes(bytes)) => check(&inner, bytes),
+            (Kind::Message(inner), Content::Bytes(bytes)) => check(&inner, bytes, value_bytes),
             (Kind::Enum(values), &Content::Number(n)) if values.get_value(n as i32).is_none() => {
                 Err(bad(format!("berth knows no {} numbered {}", values.name(), n as i32)))
             }
@@ -48,6 +53,10 @@ pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8]) -> Result<()> {
         checked.map_err(|error| error.at(field.json_name()))?;
     }
     Ok(())
+}
+
+pub fn require_small(bytes: usize, most: usize) -> Result<()> {
+    if bytes <= most { Ok(()) } else { Err(bad(format!("can hold {} KiB", most >> 10))) }
 }
 
 /// What to say if the field has a value.

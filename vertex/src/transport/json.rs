@@ -117,6 +117,7 @@ fn nested(descriptor: &MessageDescriptor, text: &RawValue) -> Result<DynamicMess
     if well_known.is_none() || (has_plain_fields && text.get().starts_with('{')) {
         return message(descriptor, Entries::of(text)?);
     }
+    fields::require_small(text.get().len(), fields::VALUE_BYTES)?;
     let standard = |json: Json| DynamicMessage::deserialize(descriptor.clone(), json);
     match (well_known, parse(text)?) {
         (Some("FieldMask"), Json::String(paths)) => {

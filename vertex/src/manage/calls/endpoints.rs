@@ -69,9 +69,11 @@ pub async fn list_endpoints(
             Some(Row { id, texts, labels, created, updated, item: name })
         });
         let query = Query { filter, order_by, page_size: *page_size, page_token };
-        let (page, next_page_token) = listing::page(query, &["endpoint", "display_name"], rows)?;
-        let endpoints = page.iter().map(|name| show(call, state, name));
-        let endpoints = listing::masked(endpoints.collect::<Result<_>>()?, read_mask.as_ref())?;
+        let (endpoints, next_page_token) =
+            listing::page(query, &["endpoint", "display_name"], rows, |name| {
+                show(call, state, name)
+            })?;
+        let endpoints = listing::masked(endpoints, read_mask.as_ref())?;
         Ok(pb::ListEndpointsResponse { endpoints, next_page_token })
     })
 }

@@ -60,9 +60,11 @@ pub async fn list_models(
             item: found,
         });
         let query = Query { filter, order_by, page_size: *page_size, page_token };
-        let (page, next_page_token) = listing::page(query, &["model", "display_name"], rows)?;
-        let models = page.iter().map(|found| view::model(state, found, false));
-        let models = listing::masked(models.collect::<Result<_>>()?, read_mask.as_ref())?;
+        let (models, next_page_token) =
+            listing::page(query, &["model", "display_name"], rows, |found| {
+                view::model(state, found, false)
+            })?;
+        let models = listing::masked(models, read_mask.as_ref())?;
         Ok(pb::ListModelsResponse { models, next_page_token })
     })
 }
@@ -88,9 +90,9 @@ pub async fn list_model_versions(
         });
         let order_by = stated(&request.order_by).unwrap_or("create_time");
         let query = Query { filter, order_by, page_size: *page_size, page_token };
-        let (page, next_page_token) = listing::page(query, &[], rows)?;
-        let models = page.iter().map(|found| view::model(state, found, true));
-        let models = listing::masked(models.collect::<Result<_>>()?, read_mask.as_ref())?;
+        let (models, next_page_token) =
+            listing::page(query, &[], rows, |found| view::model(state, found, true))?;
+        let models = listing::masked(models, read_mask.as_ref())?;
         Ok(pb::ListModelVersionsResponse { models, next_page_token })
     })
 }

@@ -125,11 +125,8 @@ pub async fn list_operations(
             item: *number,
         });
         let query = Query { filter, order_by: "", page_size: *page_size, page_token };
-        let (page, next_page_token) = listing::page(query, &["done"], rows)?;
-        let operations = page.into_iter().map(|number| show(call, state, number));
-        Ok(pb::ListOperationsResponse {
-            operations: operations.collect::<Result<_>>()?,
-            next_page_token,
-        })
+        let (operations, next_page_token) =
+            listing::page(query, &["done"], rows, |number| show(call, state, *number))?;
+        Ok(pb::ListOperationsResponse { operations, next_page_token })
     })
 }

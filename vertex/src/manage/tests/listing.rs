@@ -20,13 +20,17 @@ fn row(number: u64, display_name: &str, labels: &[(&str, &str)]) -> Row<u64> {
     }
 }
 
+fn same(number: &u64) -> Result<u64> {
+    Ok(*number)
+}
+
 fn list(query: Query) -> Result<Vec<u64>> {
     let rows = [
         row(2, "plain", &[("team", "a")]),
         row(4, "say \"hi\" AND go", &[("team", "b"), ("a key", "")]),
         row(6, "推論", &[]),
     ];
-    Ok(page(query, &FIELDS, rows.into_iter())?.0)
+    Ok(page(query, &FIELDS, rows.into_iter(), same)?.0)
 }
 
 #[test]
@@ -81,13 +85,25 @@ fn what_is_not_understood_is_refused() {
     }
     assert_eq!(refused(list(Query { page_size: -1, ..Query::default() })), "pageSize");
     let rows = [row(1, "", &[]), row(2, "", &[])].into_iter();
-    let (_, token) = page(Query { page_size: 1, ..Query::default() }, &FIELDS, rows).unwrap();
+    let (_, token) = page(Query { page_size: 1, ..Query::default() }, &FIELDS, rows, same).unwrap();
     for page_token in ["junk", &token] {
         assert_eq!(
             refused(list(Query { page_token, order_by: "model", ..Query::default() })),
             "pageToken"
         );
     }
+}
+
+#[test]
+fn a_page_of_large_items_ends_early_and_the_next_goes_on() {
+    let ask = |page_token: &str| {
+        let (query, rows) =
+            (Query { page_token, ..Query::default() }, (0..3).map(|it| row(it, "", &[])));
+        let (items, token) = page(query, &FIELDS, rows, |_| Ok("x".repeat(600_000))).unwrap();
+        (items.len(), token)
+    };
+    let (first, token) = ask("");
+    assert_eq!((first, ask(&token)), (2, (1, String::new())));
 }
 
 #[tokio::test]
@@ -127,14 +143,14 @@ proptest! {
         let (mut seen, mut token) = (Vec::new(), String::new());
         for others in others.iter().cycle() {
             let query = Query { filter: "", order_by, page_size, page_token: &token };
-            let (items, next) = page(query, &FIELDS, stay.union(others).map(row)).unwrap();
+            let (items, next) = page(query, &FIELDS, stay.union(others).map(row), same).unwrap();
             seen.extend(items.into_iter().filter(|it| stay.contains(it)));
             token = next;
             if token.is_empty() {
                 break;
             }
         }
-        let whole = page(Query { order_by, ..Query::default() }, &FIELDS, stay.iter().map(row));
+        let whole = page(Query { order_by, ..Query::default() }, &FIELDS, stay.iter().map(row), same);
         prop_assert_eq!(seen, whole.unwrap().0);
     }
 }

@@ -206,6 +206,20 @@ fn protobuf_that_decoding_would_drop_is_refused_unless_it_is_empty() {
 }
 
 #[test]
+fn a_large_free_form_value_is_refused_before_it_is_decoded() {
+    let json = json!({"model": {"metadata": vec![0; fields::VALUE_BYTES]}});
+    let metadata = Some("x".repeat(fields::VALUE_BYTES).into());
+    let model = Some(pb::Model { metadata, ..Default::default() });
+    let encoded = pb::UploadModelRequest { model, ..Default::default() }.encode_to_vec();
+    for result in [
+        read("POST models:upload", json.to_string()),
+        fields::read(schema::descriptor::<pb::UploadModelRequest>(), &encoded),
+    ] {
+        assert_refused(result, Code::InvalidArgument, "model.metadata: can hold 64 KiB");
+    }
+}
+
+#[test]
 fn an_error_has_googles_shape_and_fits_in_grpcs_headers() {
     let json: Value =
         serde_json::from_str(&rest::error_json(&Error::invalid("a.b", "no"))).unwrap();
