@@ -215,3 +215,18 @@ async fn specs_and_the_api_see_and_respect_each_others_work() {
     dev.run("delete s-9").await.ok();
     assert_eq!(vertex.endpoint().await.get("deployedModels"), None);
 }
+
+#[tokio::test]
+async fn many_callers_change_one_model_at_once_and_none_is_lost() {
+    let dev = Dev::start("").await;
+    let vertex = &Vertex::of(&dev).await;
+    let callers = (0..16).map(async |caller| {
+        for turn in 0..3 {
+            let aliases = json!({"versionAliases": [format!("a{caller}-{turn}")]});
+            vertex.ok("POST", "models/m@1:mergeVersionAliases", aliases).await;
+        }
+    });
+    futures_util::future::join_all(callers).await;
+    let model = vertex.ok("GET", "models/m", Value::Null).await;
+    assert_eq!(model["versionAliases"].as_array().unwrap().len(), 1 + 16 * 3);
+}

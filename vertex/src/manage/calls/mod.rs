@@ -21,8 +21,9 @@ use crate::error::{Code, Error, Result};
 use crate::names::Parent;
 use crate::pb;
 
-/// One of those who race wins each round.
-const ATTEMPTS: usize = 32;
+const ATTEMPTS: u64 = 32;
+/// For each attempt so far. Without a pause by chance, the same caller can lose every round.
+const PAUSE_MILLIS: u64 = 10;
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 /// Long enough for a change that needs no new replica, and far within any client's deadline.
 const FIRST_HOLD: Duration = Duration::from_millis(200);
@@ -54,7 +55,7 @@ pub(crate) async fn commit<T>(
 ) -> Result<(T, Option<u64>, State)> {
     call.require(Role::Deploy, &parent.project)?;
     let mut state = call.session.state.clone();
-    for _ in 0..ATTEMPTS {
+    for attempt in 1..=ATTEMPTS {
         let (planned, edit) = plan(&state).map_err(|error| doubt(call, error))?;
         let receipt = receipt(&planned).map(|receipt| serde_json::json!(receipt));
         match call.control.edit(&call.session, &parent.project, edit, receipt).await {
@@ -73,6 +74,7 @@ pub(crate) async fn commit<T>(
             }
             Err(denial) => return Err(denial.into()),
         }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..attempt * PAUSE_MILLIS))).await;
         let newer = call.control.state_after(state.stamp.revision);
         let Ok(newer) = tokio::time::timeout(CATCH_UP_LIMIT, newer).await else { break };
         state = newer;
