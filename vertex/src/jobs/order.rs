@@ -6,6 +6,7 @@ use berth_model::batch::{Format, Order, Place, Shape, Shaping};
 use berth_model::limits::{MAX_BATCH_SIZE, MAX_URIS_PER_JOB};
 use berth_model::project::StoragePath;
 use berth_model::spec::Origin;
+use prost::Message;
 
 use super::request::Circumstances;
 use crate::error::{Code, Error, Result};
@@ -37,8 +38,10 @@ impl Circumstances<'_> {
         let allow = |(index, uri): (usize, &String)| {
             self.allowed(&format!("{field}[{index}]"), Place::of_files(uri))
         };
-        let parameters =
-            given.model_parameters.as_ref().map(|it| serde_json::to_string(&AsJson(it)));
+        let parameters = given
+            .model_parameters
+            .as_ref()
+            .map(|it| serde_json::to_string(&AsJson::value(&it.encode_to_vec())));
         Ok(Order {
             inputs: uris.iter().enumerate().map(allow).collect::<Result<_>>()?,
             format,

@@ -4,7 +4,6 @@ use berth_proxy::body::Body;
 use berth_proxy::inference::Inference;
 use bytes::Bytes;
 use http::{Response, StatusCode};
-use prost::Message;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -14,8 +13,8 @@ use super::{PAYLOAD_BYTES, values};
 use crate::error::{Code, Error, Result};
 use crate::transport::arrival::{Arrival, Transport};
 use crate::transport::entries::{Entries, without_bom};
-use crate::transport::fields::{self, bad, malformed};
-use crate::transport::{grpc, json, rest};
+use crate::transport::fields::{self, bad};
+use crate::transport::{encoded, grpc, json, rest};
 use crate::{pb, schema};
 
 pub async fn predict(
@@ -98,13 +97,15 @@ pub(super) fn from_rest(body: Bytes) -> Result<Bytes> {
 /// With the endpoint's name.
 pub(super) fn from_grpc(message: Bytes) -> Result<(String, Bytes)> {
     fields::check(&schema::descriptor::<pb::PredictRequest>(), &message, PAYLOAD_BYTES)?;
-    let mut json = Vec::with_capacity(message.len());
-    let request = pb::PredictRequest::decode(message).map_err(malformed)?;
-    if request.instances.is_empty() {
+    let [endpoint, instances, parameters] = [1, 2, 3];
+    if encoded::all(&message, instances).next().is_none() {
         return Err(no_instances());
     }
-    let instances: Vec<_> = request.instances.iter().map(values::AsJson).collect();
-    let parameters = request.parameters.as_ref().map(values::AsJson);
-    serde_json::to_writer(&mut json, &Question { instances, parameters }).map_err(bad)?;
-    Ok((request.endpoint, json.into()))
+    let question = Question {
+        instances: values::List { message: &message, number: instances, depth: 0 },
+        parameters: encoded::last(&message, parameters)?.map(values::AsJson::value),
+    };
+    let mut json = Vec::with_capacity(message.len());
+    serde_json::to_writer(&mut json, &question).map_err(bad)?;
+    Ok((encoded::text(&message, endpoint)?.into(), json.into()))
 }

@@ -23,6 +23,20 @@ fn sent_for(instances: Vec<pb::Value>) -> crate::error::Result<Bytes> {
 }
 
 #[test]
+fn grpc_values_that_nest_without_end_or_are_cut_short_are_refused() {
+    let nested = |depth| {
+        let json = (1..depth).fold(json!(1), |inner, _| json!([inner]));
+        sent_for(vec![values::from_json(json)])
+    };
+    assert!(nested(50).is_ok());
+    assert!(nested(51).unwrap_err().message.contains("can nest 50 levels"));
+    for instance in [&b"\x32\x02\x0a\x05"[..], b"\x15\0\0\0\0", b"\x1a\x01\xff", b"\x38\x01"] {
+        let request = [&[0x12, instance.len() as u8], instance].concat();
+        assert!(from_grpc(request.into()).is_err(), "{instance:?}");
+    }
+}
+
+#[test]
 fn rest_keeps_the_text_of_instances_and_predictions() {
     let list = r#"[ 1.0, 12345678901234567890123, 1e400, {"b": 1, "a": "\u00e9"} ]"#;
     let plain = format!(r#"{{ "instances": {list} }}"#);

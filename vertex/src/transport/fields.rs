@@ -1,9 +1,9 @@
 //! What is checked of a request's fields, however it came.
 
 use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
 
+use super::encoded::{Content, each};
 use crate::error::{Code, Error, Result};
 use crate::schema::mark;
 
@@ -31,9 +31,9 @@ pub fn typed<M: Message + Default>(request: &DynamicMessage) -> Result<M> {
 }
 
 /// Refuses what decoding would drop: unknown fields and enum values, and refused fields.
-pub fn check(descriptor: &MessageDescriptor, mut encoded: &[u8], value_bytes: usize) -> Result<()> {
-    while !encoded.is_empty() {
-        let (number, content) = next(&mut encoded).ok_or_else(|| malformed("it is cut short"))?;
+pub fn check(descriptor: &MessageDescriptor, encoded: &[u8], value_bytes: usize) -> Result<()> {
+    for field in each(encoded) {
+        let (number, content) = field?;
         let field = descriptor.get_field(number).ok_or_else(|| {
             let message = format!("berth knows no field of {} with this number", descriptor.name());
             Error::invalid(number, message)
@@ -84,39 +84,4 @@ fn snake_case(path: &str) -> String {
         snake.push(letter.to_ascii_lowercase());
     }
     snake
-}
-
-enum Content<'a> {
-    Number(u64),
-    Fixed(&'a [u8]),
-    Bytes(&'a [u8]),
-}
-
-impl Content<'_> {
-    /// Bytes are blank if they are a message whose fields are.
-    fn is_blank(&self, depth: u32) -> bool {
-        match *self {
-            Self::Number(number) => number == 0,
-            Self::Fixed(bytes) => bytes.iter().all(|byte| *byte == 0),
-            Self::Bytes(mut rest) => {
-                let mut inner = std::iter::from_fn(|| (!rest.is_empty()).then(|| next(&mut rest)));
-                inner.all(|field| field.is_some_and(|(_, it)| depth > 0 && it.is_blank(depth - 1)))
-            }
-        }
-    }
-}
-
-fn next<'a>(encoded: &mut &'a [u8]) -> Option<(u32, Content<'a>)> {
-    let (number, wire_type) = decode_key(encoded).ok()?;
-    let content = match wire_type {
-        WireType::Varint => Content::Number(decode_varint(encoded).ok()?),
-        WireType::ThirtyTwoBit => Content::Fixed(encoded.split_off(..4)?),
-        WireType::SixtyFourBit => Content::Fixed(encoded.split_off(..8)?),
-        WireType::LengthDelimited => {
-            let length = decode_varint(encoded).ok()?.try_into().ok()?;
-            Content::Bytes(encoded.split_off(..length)?)
-        }
-        WireType::StartGroup | WireType::EndGroup => return None,
-    };
-    Some((number, content))
 }

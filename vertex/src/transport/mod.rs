@@ -1,6 +1,7 @@
 //! REST and gRPC. Both turn a request into the same checked message.
 
 pub mod arrival;
+pub mod encoded;
 pub mod entries;
 pub mod fields;
 pub mod grpc;
