@@ -2,7 +2,7 @@
 
 use berth_model::access::Role;
 use berth_model::edit::Edit;
-use berth_model::state::State;
+use berth_model::state::{State, in_project};
 
 use super::{commit, read, start, until_in_force};
 use crate::call::Call;
@@ -60,8 +60,8 @@ pub async fn list_endpoints(
         &request;
     let parent = Parent::parse("parent", parent)?;
     read(call, Role::Read, &parent, |state| {
-        let own = state.endpoints.keys().filter(|key| key.project == parent.project);
-        let rows = own.filter_map(|key| {
+        let own = in_project(&state.endpoints, &parent.project);
+        let rows = own.filter_map(|(key, _)| {
             let name = EndpointName::of(&parent, &key.name);
             let (about, created, updated) = name.about(state, name.find(state).ok()?);
             let (id, labels) = (key.name.to_string(), about.labels);

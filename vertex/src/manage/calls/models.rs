@@ -1,7 +1,7 @@
 //! `ModelService`.
 
 use berth_model::access::Role;
-use berth_model::state::State;
+use berth_model::state::{State, in_project};
 
 use super::{commit, read, start};
 use crate::call::Call;
@@ -49,8 +49,8 @@ pub async fn list_models(
         &request;
     let parent = Parent::parse("parent", parent)?;
     read(call, Role::Read, &parent, |state| {
-        let own = state.models.keys().filter(|key| key.project == parent.project);
-        let found = own.filter_map(|key| ModelName::of(&parent, &key.name).find(state).ok());
+        let own = in_project(&state.models, &parent.project);
+        let found = own.filter_map(|(key, _)| ModelName::of(&parent, &key.name).find(state).ok());
         let rows = found.map(|found| Row {
             id: found.name.key.name.to_string(),
             texts: vec![found.name.key.name.to_string(), found.model.about.display_name.clone()],
