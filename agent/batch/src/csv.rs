@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 
-use serde_json::Number;
 use serde_json::value::RawValue;
 
 pub struct Cell<'a> {
@@ -20,7 +19,7 @@ pub fn cells(mut row: &str) -> Result<Vec<Cell<'_>>, String> {
             rest.trim_start_matches(' ')
         } else {
             let (text, rest) = row.split_at(row.find(',').unwrap_or(row.len()));
-            cells.push(Cell { text: text.trim_matches(' ').into(), is_quoted: false });
+            cells.push(Cell { text: text.into(), is_quoted: false });
             rest
         };
         match rest.strip_prefix(',') {
@@ -49,19 +48,38 @@ fn until_closing_quote(text: &str) -> Option<(&str, &str)> {
 }
 
 impl Cell<'_> {
-    pub fn is_missing(&self) -> bool {
-        self.text.is_empty() && !self.is_quoted
+    /// Without the spaces around it, unless they are in its quotes.
+    fn bare(&self) -> &str {
+        if self.is_quoted { &self.text } else { self.text.trim_matches(' ') }
     }
 
-    /// A number that JSON can spell keeps every digit.
+    pub fn is_missing(&self) -> bool {
+        self.bare().is_empty() && !self.is_quoted
+    }
+
     pub fn json(&self) -> Cow<'_, str> {
-        let number = self.text.parse().ok().and_then(Number::from_f64).filter(|_| !self.is_quoted);
-        match number {
-            Some(_) if serde_json::from_str::<&RawValue>(&self.text).is_ok() => (*self.text).into(),
-            Some(number) => number.to_string().into(),
+        match self.number() {
+            Some(number) => number,
             None if self.is_missing() => "null".into(),
             None => serde_json::Value::from(&*self.text).to_string().into(),
         }
+    }
+
+    /// As it was written. JSON cannot spell `007` or `+4930123`, which are codes more often than not.
+    fn number(&self) -> Option<Cow<'_, str>> {
+        let text = self.bare();
+        if self.is_quoted || !text.parse().is_ok_and(f64::is_finite) {
+            return None;
+        }
+        // JSON wants a digit on each side of the point.
+        let text: Cow<str> = match text.split_once('.') {
+            Some((sign @ ("" | "-"), rest)) => format!("{sign}0.{rest}").into(),
+            Some((whole, rest)) if !rest.starts_with(|it: char| it.is_ascii_digit()) => {
+                format!("{whole}.0{rest}").into()
+            }
+            _ => text.into(),
+        };
+        serde_json::from_str::<&RawValue>(&text).is_ok().then_some(text)
     }
 }
 
@@ -75,14 +93,14 @@ pub fn columns(row: &[u8]) -> Result<Vec<String>, String> {
         return Err(format!("its cells are parted by {separator:?}: save it with commas"));
     }
     // A table's index often has no name.
-    if cells.iter().filter(|cell| cell.text.is_empty()).count() > 1 {
+    if cells.iter().filter(|cell| cell.bare().is_empty()).count() > 1 {
         return Err("its first row leaves columns unnamed: name them, or remove any title".into());
     }
     // Taking a row of data for the header would drop it unseen. But pandas writes 0,1,2 as one.
-    if cells.iter().all(|cell| !cell.is_quoted && cell.text.parse::<f64>().is_ok())
-        && !cells.iter().zip(0..).all(|(cell, number)| cell.text.parse() == Ok(number))
+    if cells.iter().all(|cell| !cell.is_quoted && cell.bare().parse::<f64>().is_ok())
+        && !cells.iter().zip(0..).all(|(cell, number)| cell.bare().parse() == Ok(number))
     {
         return Err("its first row holds only numbers: add a header row".into());
     }
-    Ok(cells.into_iter().map(|cell| cell.text.into()).collect())
+    Ok(cells.iter().map(|cell| cell.bare().into()).collect())
 }

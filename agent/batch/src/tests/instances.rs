@@ -44,7 +44,10 @@ fn fields_are_chosen_and_their_values_stay_as_written() {
 fn a_cell_is_a_number_only_without_quotes() {
     for (row, sent) in [
         (&br#""1",1, -2.50"#[..], r#"["1", 1, -2.50]"#),
-        (br#".5,+1e3,"#, "[0.5, 1000.0, null]"),
+        (b"-.50,5.e3, ", "[-0.50, 5.0e3, null]"),
+        (b"007,+4930123,001234567890123456789", r#"["007", "+4930123", "001234567890123456789"]"#),
+        (b"123456789012345678901,1e5,12e345", r#"[123456789012345678901, 1e5, "12e345"]"#),
+        (b" a ,.,-", r#"[" a ", ".", "-"]"#),
         (br#"nan, "a ""b""" ,"""#, r#"["nan", "a \"b\"", ""]"#),
         (b",,", "all of its cells are empty"),
         (b"1,2", "it has 2 cells, and the header row has 3"),
