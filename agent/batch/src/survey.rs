@@ -95,6 +95,11 @@ async fn scan(files: &Files, mut file: File, plan: &mut Plan, cutter: &mut Cutte
             continue;
         }
         if cutter.records == records_before {
+            // Some of its lines would pass for instances.
+            if !is_csv && matches!(record.text.trim_ascii(), b"[" | b"{" | b"[{") {
+                let why = "it is JSON spread over many lines: put one whole instance on each";
+                return Err(records.refuse(line, why));
+            }
             file.start = record.at;
         }
         cutter.pass(plan.files.len(), record.at);
@@ -110,6 +115,13 @@ fn enter_header(files: &Files, row: &[u8], plan: &mut Plan) -> std::result::Resu
     }
     if let Some(name) = shaping.named_fields().find(|name| !columns.contains(name)) {
         return Err(format!("instanceConfig names {name:?}, which the header row lacks"));
+    }
+    let is_known_by_name = |name: &String| {
+        shaping.shape == Some(Shape::Object) || shaping.named_fields().any(|it| it == name)
+    };
+    let mut seen = BTreeSet::new();
+    if let Some(name) = columns.iter().find(|it| !seen.insert(*it) && is_known_by_name(it)) {
+        return Err(format!("two columns are named {name:?}, so one would be lost: rename it"));
     }
     // A model knows an array's values only by their order.
     if !plan.headers.is_empty()

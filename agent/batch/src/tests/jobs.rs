@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use berth_artifacts::{Cache, Rules};
-use berth_model::batch::{Fault, Format, Order, Outcome, Part, Place, Survey};
+use berth_model::batch::{Fault, Format, Order, Outcome, Part, Place, Shape, Shaping, Survey};
 use berth_model::limits::MAX_RECORD_BYTES;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -21,6 +21,15 @@ struct Job {
 
 impl Job {
     fn of(format: Format, batch_size: u32, inputs: &[impl AsRef<[u8]>]) -> Self {
+        Self::shaped(Shaping::default(), format, batch_size, inputs)
+    }
+
+    fn shaped(
+        shaping: Shaping,
+        format: Format,
+        batch_size: u32,
+        inputs: &[impl AsRef<[u8]>],
+    ) -> Self {
         let dir = tempfile::tempdir().unwrap();
         for (index, input) in inputs.iter().enumerate() {
             fs::write(dir.path().join(format!("in{index}")), input).unwrap();
@@ -29,7 +38,7 @@ impl Job {
         let order = Order {
             inputs: ["in0", "in*"].map(|name| Place::of_files(&at(name)).unwrap()).into(),
             format,
-            shaping: Default::default(),
+            shaping,
             output: Place::at(&at("out")).unwrap(),
             parameters: None,
             batch_size,
@@ -143,4 +152,22 @@ async fn input_that_changes_after_the_survey_fails_the_job() {
     let Trouble(fault, why) = job.predict(&survey, 1).await.unwrap_err();
     assert_eq!(fault, Fault::Input);
     assert_has(&why, "in0 was changed while the job ran");
+}
+
+#[tokio::test]
+async fn one_document_over_many_lines_is_refused() {
+    let job = Job::of(Format::Jsonl, 64, &[format!("{:#}", json!([[1, 2], [3, 4]]))]);
+    assert_has(&job.run().await.unwrap_err().1, "in0:1: it is JSON spread over many lines");
+}
+
+#[tokio::test]
+async fn columns_may_share_a_name_only_where_it_is_not_used() {
+    let run = async |shaping| Job::shaped(shaping, Format::Csv, 64, &["a, a\n1,2"]).run().await;
+    assert_eq!(run(Shaping::default()).await.unwrap()[1][0]["instance"], json!([1, 2]));
+    for shaping in [
+        Shaping { shape: Some(Shape::Object), ..Shaping::default() },
+        Shaping { key: Some("a".into()), ..Shaping::default() },
+    ] {
+        assert_has(&run(shaping).await.unwrap_err().1, "two columns are named \"a\"");
+    }
 }
