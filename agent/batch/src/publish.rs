@@ -18,7 +18,7 @@ const RENAMES_AT_ONCE: usize = 16;
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn run(files: &Files, shards: u32, parts: &BTreeMap<u32, Part>) -> Result<()> {
-    if !parts.is_empty() && !exists(files, ERRORS).await? {
+    if !parts.is_empty() && !is_done(files).await? {
         let parts = || stream::iter(parts.clone());
         let renames = parts().map(|(shard, part)| name_results(files, shard, shards, part));
         renames.buffer_unordered(RENAMES_AT_ONCE).try_collect::<()>().await?;
@@ -37,6 +37,10 @@ pub async fn run(files: &Files, shards: u32, parts: &BTreeMap<u32, Part>) -> Res
         }
     }
     Ok(())
+}
+
+pub async fn is_done(files: &Files) -> Result<bool> {
+    exists(files, ERRORS).await
 }
 
 async fn name_results(files: &Files, shard: u32, shards: u32, part: Part) -> Result<()> {

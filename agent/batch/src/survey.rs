@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::files::{Files, WORK, in_input};
 use crate::plan::{Cutter, File, Plan, Stretch};
 use crate::records::{BOM, Position};
-use crate::{Result, Trouble, csv};
+use crate::{Result, Trouble, csv, publish};
 
 const BLOCKS_AHEAD: usize = 8;
 const LOOKUPS_AT_ONCE: usize = 16;
@@ -19,6 +19,11 @@ const MAX_HEADER_BYTES: usize = 16 << 20;
 
 pub async fn run(files: &Files) -> Result<Survey> {
     let listed = list(files).await?;
+    // A restored cluster may know nothing of an earlier run, which may have been cut short.
+    if publish::is_done(files).await? {
+        let why = format!("{} already holds a job's output", files.order.output);
+        return Err(Trouble(Fault::Input, why));
+    }
     // First, so that a folder that cannot be written costs no reading.
     files.output().await?.make_folder(WORK).await.map_err(files.in_output())?;
     let (mut plan, mut cutter) = (Plan::default(), Cutter::new(files.order.batch_size));

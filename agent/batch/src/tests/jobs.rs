@@ -171,3 +171,12 @@ async fn columns_may_share_a_name_only_where_it_is_not_used() {
         assert_has(&run(shaping).await.unwrap_err().1, "two columns are named \"a\"");
     }
 }
+
+#[tokio::test]
+async fn a_job_that_starts_over_does_not_take_an_earlier_output_for_its_own() {
+    let job = Job::of(Format::Jsonl, 1, &["1\n2\n"]);
+    let survey = survey::run(&job.files).await.unwrap();
+    let first = job.predict(&survey, 0).await.unwrap();
+    publish::run(&job.files, survey.shards, &[(0, first)].into()).await.unwrap();
+    assert_has(&job.run().await.unwrap_err().1, "already holds a job's output");
+}
