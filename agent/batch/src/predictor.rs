@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
 
 use crate::{Result, Trouble, excerpt};
 
@@ -20,6 +21,8 @@ const LOSSES_TO_BLAME: u32 = 3;
 /// Of a request that the server is too busy for, and of one that checks the server.
 const PATIENT_TRIES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// How long a server may be too busy for everything, as under a rate limit or while it warms up.
+const BUSY_LIMIT: Duration = Duration::from_secs(600);
 /// Before it has predicted anything, a server may lose this many instances.
 const LOSSES_OF_A_NOVICE: u32 = 8;
 
@@ -71,6 +74,7 @@ pub struct Predictor {
     parameters: Option<String>,
     pub width: u32,
     slots: Semaphore,
+    made: Instant,
     record: Mutex<Record>,
     /// Held by the shard that is sending, so that shards finish one after another.
     pub turn: tokio::sync::Mutex<()>,
@@ -92,6 +96,7 @@ impl Predictor {
             parameters,
             width,
             slots,
+            made: Instant::now(),
             record: Mutex::default(),
             turn: Default::default(),
         }
@@ -137,11 +142,23 @@ impl Predictor {
                 Err(refusal) if refusal.kind == Kind::Rejected => return Ok(Err(refusal)),
                 Err(refusal) => refusal,
             };
+            if refusal.kind == Kind::Busy && self.record.lock().witness.is_none() {
+                match self.made.elapsed() < BUSY_LIMIT {
+                    true => continue,
+                    false => return self.count_loss(&refusal).map(|()| Err(refusal)),
+                }
+            }
             // A failure says nothing of the instance unless the server works straight after it.
             let is_well = self.check_server().await?;
             losses += u32::from(refusal.kind == Kind::Lost || !is_well);
             match refusal.kind {
-                Kind::Lost if losses >= LOSSES_TO_BLAME => return self.blame_for_losses(refusal),
+                Kind::Lost if losses >= LOSSES_TO_BLAME => {
+                    self.count_loss(&refusal)?;
+                    let Refusal { kind, message } = refusal;
+                    let message =
+                        format!("the server died or hung up on it {losses} times: {message}");
+                    return Ok(Err(Refusal { kind, message }));
+                }
                 Kind::Failed | Kind::Busy if is_well || losses >= LOSSES_TO_BLAME => {
                     return Ok(Err(refusal));
                 }
@@ -150,32 +167,32 @@ impl Predictor {
         }
     }
 
-    fn blame_for_losses(&self, Refusal { kind, message }: Refusal) -> Result<Verdict> {
+    fn count_loss(&self, Refusal { message, .. }: &Refusal) -> Result<()> {
         let mut record = self.record.lock();
         record.lost_instances += 1;
         if record.witness.is_none() && record.lost_instances > LOSSES_OF_A_NOVICE {
             return Err(Trouble(Fault::Replica, format!("it answers no instance: {message}")));
         }
-        let message =
-            format!("the server died or hung up on it {LOSSES_TO_BLAME} times: {message}");
-        Ok(Err(Refusal { kind, message }))
+        Ok(())
     }
 
     /// Whether it predicts the witness at the first try.
     async fn check_server(&self) -> Result<bool> {
         let Some(witness) = self.record.lock().witness.clone() else { return Ok(true) };
-        let mut tries = 0;
+        let (began, mut tries) = (Instant::now(), 0);
         loop {
             tries += 1;
             match self.ask(std::slice::from_ref(&witness)).await? {
                 Ok(_) => return Ok(tries == 1),
-                Err(Refusal { message, .. }) if tries == PATIENT_TRIES => {
+                Err(Refusal { kind: Kind::Busy, .. }) if began.elapsed() < BUSY_LIMIT => {}
+                Err(Refusal { message, .. }) if tries >= PATIENT_TRIES => {
                     let why =
                         format!("it now fails on an instance that it has predicted: {message}");
                     return Err(Trouble(Fault::Replica, why));
                 }
-                Err(_) => tokio::time::sleep(FIRST_PAUSE * (1 << tries)).await,
+                Err(_) => {}
             }
+            pause_after(tries).await;
         }
     }
 
@@ -185,7 +202,7 @@ impl Predictor {
             tries += 1;
             match self.ask(instances).await? {
                 Err(Refusal { kind: Kind::Busy, .. }) if tries < PATIENT_TRIES => {
-                    tokio::time::sleep(FIRST_PAUSE * (1 << tries)).await
+                    pause_after(tries).await
                 }
                 answer => return Ok(answer),
             }
@@ -200,6 +217,10 @@ impl Predictor {
         }
         Ok(predictions)
     }
+}
+
+async fn pause_after(tries: u32) {
+    sleep(FIRST_PAUSE * (1 << tries.min(PATIENT_TRIES))).await
 }
 
 type Predictions = std::result::Result<Vec<Bytes>, Refusal>;

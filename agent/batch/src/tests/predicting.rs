@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use http::StatusCode;
 use proptest::prelude::*;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{assert_has, echo, predictor, runtime, seeded};
 use crate::Trouble;
@@ -33,7 +34,7 @@ proptest! {
         let kind_of = |nature: u8| {
             [Kind::Rejected, Kind::Failed, Kind::Lost, Kind::Busy].get(usize::from(nature)).copied()
         };
-        prop_assume!(natures.iter().filter(|it| **it == 2).count() < 8);
+        prop_assume!(natures.iter().filter(|it| [2, 3].contains(*it)).count() < 8);
         let (calls, own) = (AtomicUsize::new(0), natures.clone());
         let predictor = predictor(move |batch| {
             let call = calls.fetch_add(1, SeqCst);
@@ -72,7 +73,12 @@ fn an_instance_that_kills_the_server_costs_four_restarts_in_a_batch_of_any_size(
 
 #[test]
 fn a_server_that_fails_on_everything_is_blamed_in_place_of_its_instances() {
-    for (good_calls, code, cause) in [(1, 500, "that it has predicted"), (0, 502, "no instance")] {
+    for (good_calls, code, cause) in [
+        (1, 500, "that it has predicted"),
+        (1, 429, "that it has predicted"),
+        (0, 502, "no instance"),
+        (0, 503, "no instance"),
+    ] {
         let calls = AtomicUsize::new(0);
         let predictor = predictor(move |batch| {
             if calls.fetch_add(1, SeqCst) < good_calls { echo(batch) } else { status(code) }
@@ -82,5 +88,21 @@ fn a_server_that_fails_on_everything_is_blamed_in_place_of_its_instances() {
         let Trouble(fault, why) = runtime().block_on(try_join_all(batches)).unwrap_err();
         assert_eq!(fault, Fault::Replica);
         assert_has(&why, cause);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_too_busy_for_minutes_costs_no_instance() {
+    for good_calls in [0, 1] {
+        let (calls, began) = (AtomicUsize::new(0), Instant::now());
+        let predictor = predictor(move |batch| {
+            let is_free =
+                calls.fetch_add(1, SeqCst) < good_calls || began.elapsed().as_secs() > 300;
+            if is_free { echo(batch) } else { status(429) }
+        });
+        let instances = numbers(64);
+        let batches = instances.chunks(32).map(|batch| predictor.predict(batch));
+        let verdicts = try_join_all(batches).await.unwrap().concat();
+        assert_eq!(verdicts.into_iter().flatten().collect::<Vec<_>>(), instances);
     }
 }
