@@ -29,6 +29,8 @@ use crate::predictor::{Answer, Server};
 use crate::{Result, Trouble};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(600);
+/// A server may fail its health check for as long as it works on one request.
+const UNHEALTHY_LIMIT: Duration = Duration::from_secs(900);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -101,7 +103,7 @@ impl Link {
     async fn once_ready(&self) -> Result<Sender> {
         let mut failures = 0;
         loop {
-            let port = self.port_once_ready().await?;
+            let port = port_once_ready(self.life.clone()).await?;
             let mut sender = self.sender.lock().await;
             if let Some(open) = sender.as_ref().filter(|it| !it.is_closed()) {
                 return Ok(open.clone());
@@ -122,26 +124,6 @@ impl Link {
         }
     }
 
-    /// Waits through a restart, but not through a server that no longer starts.
-    async fn port_once_ready(&self) -> Result<u16> {
-        let (mut life, mut first) = (self.life.clone(), None);
-        let is_settled = |life: &Option<Life>| {
-            life.as_ref().is_some_and(|life| {
-                matches!(life.condition, Condition::Ready | Condition::Broken)
-                    || life.restarts
-                        > *first.get_or_insert(life.restarts) + FAILED_STARTS_PER_DEPLOY
-            })
-        };
-        match life.wait_for(is_settled).await.ok().and_then(|life| life.clone()) {
-            Some(Life { condition: Condition::Ready, port: Some(port), .. }) => Ok(port),
-            other => {
-                let failure = other.and_then(|life| life.last_failure);
-                let cause = failure.map_or("it is gone".into(), |it| it.with_last_words());
-                Err(Trouble(Fault::Replica, format!("its server no longer starts: {cause}")))
-            }
-        }
-    }
-
     async fn connect(&self, port: u16) -> anyhow::Result<Sender> {
         let Connector { tls, host, ip } = &self.connector;
         let stream = TcpStream::connect((*ip, port)).await?;
@@ -151,4 +133,34 @@ impl Link {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+/// Waits through a restart, but not through a server that no longer starts or stays unhealthy.
+pub async fn port_once_ready(mut lives: watch::Receiver<Option<Life>>) -> Result<u16> {
+    let mut first = None;
+    let mut is_telling = |life: &Life| {
+        matches!(life.condition, Condition::Ready | Condition::Unhealthy | Condition::Broken)
+            || life.restarts > *first.get_or_insert(life.restarts) + FAILED_STARTS_PER_DEPLOY
+    };
+    let has_moved_on =
+        |life: &Option<Life>| life.as_ref().is_none_or(|it| it.condition != Condition::Unhealthy);
+    let (what, life) = loop {
+        let life = lives.wait_for(|life| life.as_ref().is_some_and(&mut is_telling)).await;
+        match life.ok().and_then(|life| life.clone()) {
+            Some(Life { condition: Condition::Ready, port: Some(port), .. }) => return Ok(port),
+            // Nothing restarts a server that answers its health check with an error.
+            life @ Some(Life { condition: Condition::Unhealthy, .. }) => {
+                if !matches!(
+                    timeout(UNHEALTHY_LIMIT, lives.wait_for(has_moved_on)).await,
+                    Ok(Ok(_))
+                ) {
+                    break ("stays unhealthy", life);
+                }
+            }
+            life => break ("no longer starts", life),
+        }
+    };
+    let failure = life.and_then(|life| life.last_failure);
+    let cause = failure.map_or("it is gone".into(), |it| it.with_last_words());
+    Err(Trouble(Fault::Replica, format!("its server {what}: {cause}")))
 }

@@ -1,16 +1,20 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use berth_model::batch::Fault;
+use berth_model::report::{Condition, Failure, Life};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::StatusCode;
 use proptest::prelude::*;
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 use super::{assert_has, echo, predictor, runtime, seeded};
 use crate::Trouble;
+use crate::link::port_once_ready;
 use crate::predictor::{Answer, Kind};
 
 fn status(code: u16) -> Answer {
@@ -105,4 +109,23 @@ async fn a_server_that_is_too_busy_for_minutes_costs_no_instance() {
         let verdicts = try_join_all(batches).await.unwrap().concat();
         assert_eq!(verdicts.into_iter().flatten().collect::<Vec<_>>(), instances);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unhealthy_server_is_waited_for_but_not_for_ever() {
+    let life = |condition| {
+        let last_failure = Some(Failure::without_log("it answered 503"));
+        Some(Life { condition, port: Some(1), last_failure, ..Life::default() })
+    };
+    let (told, lives) = watch::channel(life(Condition::Unhealthy));
+    let Trouble(fault, why) = port_once_ready(lives.clone()).await.unwrap_err();
+    assert_eq!((fault, &*why), (Fault::Replica, "its server stays unhealthy: it answered 503"));
+
+    let restart = async {
+        for (seconds, condition) in [(600, Condition::Starting), (3600, Condition::Ready)] {
+            sleep(Duration::from_secs(seconds)).await;
+            told.send_replace(life(condition));
+        }
+    };
+    assert_eq!(tokio::join!(port_once_ready(lives), restart).0, Ok(1));
 }
