@@ -4,29 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::batch::{Fault, JobChange, Outcome, Step, Task};
 use berth_model::ids::{Key, ReplicaId};
-use berth_model::state::{Applying, Job, Replica, Stage, State, Work};
+use berth_model::state::{Job, Replica, Stage, Work};
 
+use crate::plan::CHANGES_PER_PLAN;
+use crate::trial::Trial;
 use crate::{View, deploy};
 
 /// One to work on, and enough behind it that a replica never waits for the log.
 const SHARDS_IN_HAND: usize = 3;
-/// Keeps an entry small. Applying a plan brings about the next one.
-const CHANGES_PER_PLAN: usize = 256;
 
 /// Plans for jobs from `due`, removing each, until the plan is full.
 pub fn plan_jobs(view: View, due: &mut BTreeSet<Key>) -> Vec<(Key, Vec<JobChange>)> {
-    let (mut plan, mut budget) = (Vec::new(), CHANGES_PER_PLAN);
+    let (mut trial, mut plan, mut budget) = (Trial::from(view), Vec::new(), CHANGES_PER_PLAN);
     while budget > 0
         && let Some(key) = due.pop_first()
     {
-        let (mut state, mut changes) = (view.state.clone(), Vec::new());
-        let index = state.stamp.revision + 1;
-        let mut entry = Applying { index, at: view.now, touched: Default::default() };
+        let mut changes = Vec::new();
         for decide in [collect, give_up, hand_out] {
-            let Some(subject) = Subject::of(View { state: &state, ..view }, &key) else { break };
+            let Some(subject) = Subject::of(trial.view(), &key) else { break };
             for change in decide(&subject).into_iter().take(budget) {
                 // An outcome that ends the job withdraws its other tasks.
-                if State::apply_job_change(&mut state, &key, change.clone(), &mut entry).is_ok() {
+                if trial.apply_to_job(&key, change.clone()).is_ok() {
                     changes.push(change);
                     budget -= 1;
                 }

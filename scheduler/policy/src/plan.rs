@@ -15,7 +15,7 @@ use crate::trial::Trial;
 use crate::{Verdict, View, deploy, risk};
 
 /// Keeps an entry small and the leader responsive. Applying a plan brings about the next one.
-const CHANGES_PER_PLAN: usize = 256;
+pub const CHANGES_PER_PLAN: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Plan {

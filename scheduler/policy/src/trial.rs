@@ -1,5 +1,6 @@
 //! A cheap copy of the state on which changes are tried, with the code that will apply them.
 
+use berth_model::batch::JobChange;
 use berth_model::command::{Change, Rejection};
 use berth_model::ids::Key;
 use berth_model::state::{Applying, State, Touched};
@@ -21,6 +22,10 @@ impl<'a> Trial<'a> {
 
     pub fn apply(&mut self, key: &Key, change: Change) -> Result<(), Rejection> {
         self.state.apply_change(key, change, &mut self.entry)
+    }
+
+    pub fn apply_to_job(&mut self, key: &Key, change: JobChange) -> Result<(), Rejection> {
+        self.state.apply_job_change(key, change, &mut self.entry)
     }
 
     /// With the changes so far.
