@@ -8,10 +8,10 @@ use berth_model::edit::Edit;
 use berth_model::ids::{Name, NodeId};
 use berth_model::limits::JOBS_KEPT;
 use berth_model::report::{Condition, Failure, Life};
-use berth_model::state::{Job, JobEnding, JobState};
+use berth_model::state::{HostMode, Job, JobEnding, JobState};
 use proptest::prelude::*;
 
-use super::fleet::{Fleet, key, seeded, spec};
+use super::fleet::{Fleet, key, ready, seeded, spec};
 
 const RECORDS_PER_SHARD: u64 = 10;
 
@@ -65,7 +65,7 @@ impl Fleet {
     }
 
     fn tasks(&self) -> Vec<(u64, Task)> {
-        self.job().work.iter().flat_map(|work| work.tasks.clone()).collect()
+        self.state.unfinished_jobs().flat_map(|(_, _, work)| work.tasks.clone()).collect()
     }
 
     fn hosts_at_work(&self) -> Vec<u64> {
@@ -249,5 +249,48 @@ proptest! {
         fleet.run(2);
         fleet.settle();
         prop_assert!(!fleet.state.deployments.contains_key(&key("j")));
+    }
+
+    #[test]
+    fn a_job_ends_and_holds_nothing_whatever_people_do_meanwhile(
+        events in prop::collection::vec((0..16u8, any::<prop::sample::Index>()), 0..30),
+    ) {
+        let mut fleet = Fleet::with_job(4, 2);
+        for (event, pick) in events {
+            // The first host stays. Any of these may be refused.
+            let host = NodeId(1 + pick.index(3) as u64);
+            match event {
+                0 | 1 => drop(fleet.try_commit(Command::SetPaused(event == 0))),
+                2 => drop(fleet.try_commit(Command::RemoveMember(host))),
+                3 => drop(fleet.try_commit(Command::SetHostMode(host, HostMode::Draining))),
+                4 => drop(fleet.try_commit(Command::Delete(key(["m", "m", "j"][pick.index(3)])))),
+                5 => drop(fleet.change_job(Edit::DeleteJob { job: key("j").name })),
+                6 => {
+                    let last_failure = Some(Failure::without_log("it exited"));
+                    fleet.newcomers = Life { condition: Condition::Broken, last_failure, ..ready() };
+                }
+                7 => fleet.silent = [host].into(),
+                8 => fleet.run(pick.index(40) as u64),
+                _ if fleet.tasks().is_empty() => {}
+                9 => {
+                    let fault = *pick.get(&[Fault::Storage, Fault::Replica]);
+                    fleet.tell(pick.get(&fleet.tasks()), Outcome::Failed(fault, String::new()))
+                }
+                _ => fleet.finish(pick.get(&fleet.tasks()), 8),
+            }
+            fleet.step();
+        }
+        fleet.commit(Command::SetPaused(false));
+        fleet.silent.clear();
+        for _ in 0..20 {
+            fleet.tasks().iter().for_each(|task| fleet.finish(task, 8));
+            fleet.run(1);
+            fleet.settle();
+        }
+        prop_assert_eq!(fleet.state.unfinished_jobs().count(), 0);
+        prop_assert!(!fleet.state.deployments.contains_key(&key("j")));
+        for job in fleet.state.jobs.values().filter(|it| it.ending == Some(JobEnding::Succeeded)) {
+            prop_assert_eq!(job.incomplete(), Some(0));
+        }
     }
 }

@@ -155,6 +155,34 @@ async fn every_line_is_predicted_once_though_a_server_the_leader_and_agents_die(
 }
 
 #[tokio::test]
+async fn a_restored_cluster_does_again_what_was_finished_after_its_backup() {
+    let mut cluster = cluster_with_data(1, 1, "rw").await;
+    let data = cluster.sandbox.path("data");
+    cluster.run(&format!("project root default {}", data.display())).await.ok();
+    deploy(&cluster, "").await;
+    write_input(&cluster, 800, &[(250, "backup"), (650, "restore")]);
+    let name = submit(&cluster, "--batch-size 10").await;
+    cluster.sandbox.write("passphrase", "a long passphrase");
+    until_job(&cluster, &name, |job| job.succeeded >= 200).await;
+    cluster.run("cluster backup backup --passphrase-file passphrase").await.ok();
+    cluster.sandbox.write("m/backup", "");
+    until_job(&cluster, &name, |job| job.succeeded >= 600).await;
+
+    cluster.schedulers[0].kill();
+    fs::remove_dir_all(cluster.sandbox.path("s0")).unwrap();
+    let restore = "cluster restore backup --data-dir s0 --name s0 --passphrase-file passphrase";
+    cluster.run(restore).await.ok();
+    cluster.berth.sandbox.restart(&mut cluster.schedulers[0]);
+    cluster.sandbox.write("m/restore", "");
+    cluster.until(&name, "its replica is heard of", |it| it.ready == 1).await;
+    cluster.run("cluster resume").await.ok();
+
+    let job = until_job(&cluster, &name, |job| job.ended.is_some()).await;
+    assert_eq!(Written::by(&job).numbers(), (0..800).collect::<Vec<_>>());
+    until_released(&cluster).await;
+}
+
+#[tokio::test]
 async fn a_bad_line_fails_alone_even_if_it_kills_the_server() {
     let dev = Dev::start("--cpus 8").await;
     deploy(&dev, "").await;
