@@ -7,7 +7,7 @@ mod view;
 use berth_model::access::Role;
 use berth_model::edit::Edit;
 use berth_model::ids::Key;
-use berth_model::state::{Job, State, job_name};
+use berth_model::state::{Job, State, in_project, job_name};
 use berth_wire::clock::wall_now;
 
 use crate::call::Call;
@@ -89,9 +89,8 @@ pub async fn list(
         &request;
     let parent = Parent::parse("parent", parent)?;
     read(call, Role::Read, &parent, |state| {
-        let own = state.jobs.iter().filter(|(key, job)| {
-            key.project == parent.project && job.label.location == parent.location
-        });
+        let own = in_project(&state.jobs, &parent.project)
+            .filter(|(_, job)| job.label.location == parent.location);
         let rows = own.map(|(key, job)| Row {
             id: key.name.to_string(),
             texts: vec![

@@ -11,7 +11,7 @@ use berth_model::api::{IssuedToken, JoinTokenRequest, SecretInfo, TokenInfo};
 use berth_model::command::Command;
 use berth_model::ids::Name;
 use berth_model::limits::MAX_SECRET_BYTES;
-use berth_model::state::Token;
+use berth_model::state::{Token, in_project};
 use berth_wire::clock::steady_now;
 use berth_wire::token;
 
@@ -113,8 +113,9 @@ pub async fn delete_secret(
 
 pub async fn list_secrets(State(api): Shared, caller: Caller) -> ApiResult<Vec<SecretInfo>> {
     caller.require(Role::Read)?;
-    let own = api.node.state().secrets.into_iter().filter(|(key, _)| key.project == caller.project);
-    Ok(Json(own.map(|(key, stored)| SecretInfo { name: key.name, set: stored.set }).collect()))
+    let secrets = api.node.state().secrets;
+    let own = in_project(&secrets, &caller.project);
+    Ok(Json(own.map(|(key, it)| SecretInfo { name: key.name.clone(), set: it.set }).collect()))
 }
 
 pub async fn trust_project(
